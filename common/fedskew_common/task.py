@@ -1,29 +1,126 @@
 """The task: what every site's rows mean, so that all of them train the same model."""
 
-from typing import Literal
+import re
+import tomllib
+import unicodedata
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Annotated, Literal, Self
 
+import tomli_w
+from pydantic import BeforeValidator, Field, model_validator
+
+from fedskew_common.errors import InputError
+from fedskew_common.files import write_text
 from fedskew_common.schema import Schema
 
 MAX_CLASSES = 10_000
+MAX_COLUMNS = 50_000
+MAX_CATEGORIES = 1_000
+MAX_FEATURES = 100_000
+MAX_SIDE = 2_048
+MAX_NAME = 200
+
+TASK_FILE = "task.toml"
+MISSING = ["?", "NA", "N/A", "#N/A", "<NA>", "NaN", "null"]
+
+_DECIMAL = re.compile(r"(?:\+|(-))?(?=[.,]?\d)0*(\d*)(?:[.,](\d*?)0*)?")
+
+# People write `classes = [0, 1]` as readily as `["0", "1"]`.
+Name = Annotated[
+    str,
+    Field(min_length=1, max_length=MAX_NAME),
+    BeforeValidator(lambda name: str(name) if isinstance(name, int | float) else name),
+]
+Names = Annotated[list[Name], Field(max_length=MAX_COLUMNS)]
+Side = Annotated[int, Field(ge=1, le=MAX_SIDE)]
+
+
+def fold(text: str) -> str:
+    """What names and values are matched by: no case, no stray spaces, and `1.0` as `1`."""
+    text = " ".join(unicodedata.normalize("NFC", text).split()).casefold()
+    if number := _DECIMAL.fullmatch(text):
+        sign, whole, fraction = number.groups("")
+        return f"{sign}{whole or 0}.{fraction}".rstrip(".") if whole or fraction else "0"
+    return text
+
+
+def _require_distinct(names: Iterable[str], what: str) -> None:
+    seen = set()
+    for name in names:
+        if fold(name) in seen:
+            raise ValueError(f"{name!r} appears twice among {what} (case and spaces do not count)")
+        seen.add(fold(name))
 
 
 class Column(Schema):
-    name: str
+    name: Name
     type: Literal["number", "category"] = "number"
-    categories: list[str] = []
+    categories: list[Name] = Field(default=[], max_length=MAX_CATEGORIES)
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if (self.type == "category") != bool(self.categories):
+            raise ValueError(
+                f'{self.name!r} needs both type = "category" and categories, or neither'
+            )
+        _require_distinct(self.categories, f"the categories of {self.name!r}")
+        return self
+
+
+class Reading(Schema):
+    """How one site's table is saved."""
+
+    encoding: Name = "utf-8"
+    decimal: Literal[".", ","] | None = None
+    """Settles what 1.234 or 1,234 means."""
+    header: Names = []
+    """The column names of a file that has none."""
+    sheet: Name | None = None
+    """Of a workbook; by default its first."""
 
 
 class Task(Schema):
     version: Literal[1] = 1
     kind: Literal["image", "table"]
-    classes: list[str]
+    label: Name | None = None
+    classes: list[Name] = Field(min_length=1, max_length=MAX_CLASSES)
     numbered: bool = False
     """The classes are only the numbers up to the highest that a site holds; others may hold more."""
-    label: str | None = None
-    columns: list[Column] = []
-    size: tuple[int, int] | None = None
+    columns: list[Column] = Field(default=[], max_length=MAX_COLUMNS)
+    missing: list[Name] = Field(default=MISSING, max_length=100)
+    """Cells that mean "no value", besides empty ones."""
+    size: tuple[Side, Side] | None = None
     """Height and width of images."""
     channels: Literal[1, 3] | None = None
+    pixel_range: tuple[float, float] | None = None
+    """The values that become black and white in images of more than 8 bits."""
+
+    # These stay at the site, and may differ between sites.
+    group: Name | None = None
+    """The column, or the pattern in file names, that says which rows are one patient's."""
+    ignore: Names = []
+    aliases: dict[Name, Names] = Field(default={}, max_length=MAX_CLASSES)
+    """For a class, the other labels that mean it."""
+    reading: Reading = Reading()
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.kind == "image" and (not self.size or not self.channels or self.columns):
+            raise ValueError("an image task needs size and channels, and has no columns")
+        if self.kind == "table" and (self.size or self.channels or not self.columns):
+            raise ValueError("a table task needs columns, and has no size or channels")
+        if self.kind == "table" and self.input_shape[0] > MAX_FEATURES:
+            raise ValueError(f"columns and categories make more than {MAX_FEATURES:,} features")
+        if self.pixel_range and self.pixel_range[0] >= self.pixel_range[1]:
+            raise ValueError("pixel_range is [lowest, highest]")
+        if strangers := sorted(self.aliases.keys() - set(self.classes)):
+            raise ValueError(f"aliases names {strangers[0]!r}, which is not in classes")
+        others = [a for name, of in self.aliases.items() for a in of if fold(a) != fold(name)]
+        _require_distinct([*self.classes, *others], "classes and aliases")
+        roles = [self.label, self.group, *self.ignore, *(column.name for column in self.columns)]
+        _require_distinct(filter(None, roles), "label, group, ignore and columns")
+        return self
 
     @property
     def numeric_features(self) -> int:
@@ -37,10 +134,37 @@ class Task(Schema):
             return (self.channels, *self.size)
         return (self.numeric_features + sum(len(column.categories) for column in self.columns),)
 
+    def class_numbers(self) -> dict[str, int]:
+        """The class number of each folded label, aliases included."""
+        return {
+            fold(label): number
+            for number, name in enumerate(self.classes)
+            for label in [name, *self.aliases.get(name, [])]
+        }
+
     def shared(self) -> "Task":
         """The task without one site's reading settings: what leaves it, and what must agree."""
-        return self
+        local = {"group": None, "ignore": [], "aliases": {}, "reading": Reading()}
+        return self.model_copy(update=local)
 
     def widened(self, classes: int) -> "Task":
         """A numbered task with the federation's number of classes."""
         return self.model_copy(update={"classes": [str(number) for number in range(classes)]})
+
+
+def load_task(path: Path) -> Task:
+    try:
+        values = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}. Draft a task with `fedskew task`.") from None
+    except ValueError as error:
+        raise InputError(f"{path} is not TOML in UTF-8: {error}") from None
+    return Task.parse(values, str(path))
+
+
+def task_toml(task: Task) -> str:
+    return tomli_w.dumps({"version": task.version, **task.model_dump(exclude_defaults=True)})
+
+
+def save_task(task: Task, path: Path) -> None:
+    write_text(path, task_toml(task))
