@@ -163,7 +163,18 @@ def load_task(path: Path) -> Task:
 
 
 def task_toml(task: Task) -> str:
-    return tomli_w.dumps({"version": task.version, **task.model_dump(exclude_defaults=True)})
+    """TOML for people to edit, so a list takes a few lines rather than one an item."""
+
+    def packed(items: re.Match[str]) -> str:
+        lines = [""]
+        for item in items[1].split("\n")[:-1]:
+            if lines[-1] and len(lines[-1]) + len(item) > 88:
+                lines.append("")
+            lines[-1] += item[3:]
+        return f"[{lines[0][1:-1]}]" if len(lines) == 1 else "\n   ".join(["[", *lines]) + "\n]"
+
+    text = tomli_w.dumps({"version": task.version, **task.model_dump(exclude_defaults=True)})
+    return re.sub(r"\[\n((?:    [^{].*\n)+)\]", packed, text)
 
 
 def save_task(task: Task, path: Path) -> None:
