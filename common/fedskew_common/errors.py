@@ -21,5 +21,9 @@ class ShardError(InputError):
         self.public = public
 
 
+class TaskMismatch(ShardError):
+    """The shard can be read, but not as the task says. Its site is left out, and others go on."""
+
+
 class JobError(FedskewError):
     """A job could not go on."""
