@@ -24,7 +24,7 @@ MAX_NAME = 200
 TASK_FILE = "task.toml"
 MISSING = ["?", "NA", "N/A", "#N/A", "<NA>", "NaN", "null"]
 
-_DECIMAL = re.compile(r"(?:\+|(-))?(?=[.,]?\d)0*(\d*)(?:[.,](\d*?)0*)?")
+_DECIMAL = re.compile(r"(?:\+|(-))?(?=[.,]?\d)(\d*)(?:[.,](\d*))?")
 
 # People write `classes = [0, 1]` as readily as `["0", "1"]`.
 Name = Annotated[
@@ -41,6 +41,7 @@ def fold(text: str) -> str:
     text = " ".join(unicodedata.normalize("NFC", text).split()).casefold()
     if number := _DECIMAL.fullmatch(text):
         sign, whole, fraction = number.groups("")
+        whole, fraction = whole.lstrip("0"), fraction.rstrip("0")
         return f"{sign}{whole or 0}.{fraction}".rstrip(".") if whole or fraction else "0"
     return text
 
@@ -74,7 +75,7 @@ class Reading(Schema):
     encoding: Name = "utf-8"
     decimal: Literal[".", ","] | None = None
     """Settles what 1.234 or 1,234 means."""
-    header: Names = []
+    header: Names = Field(default=[])
     """The column names of a file that has none."""
     sheet: Name | None = None
     """Of a workbook; by default its first."""
@@ -86,7 +87,7 @@ class Task(Schema):
     label: Name | None = None
     classes: list[Name] = Field(min_length=1, max_length=MAX_CLASSES)
     numbered: bool = False
-    """The classes are only the numbers up to the highest that a site holds; others may hold more."""
+    """The classes are just the numbers up to the highest that a site holds; others may go on."""
     columns: list[Column] = Field(default=[], max_length=MAX_COLUMNS)
     missing: list[Name] = Field(default=MISSING, max_length=100)
     """Cells that mean "no value", besides empty ones."""
@@ -99,7 +100,7 @@ class Task(Schema):
     # These stay at the site, and may differ between sites.
     group: Name | None = None
     """The column, or the pattern in file names, that says which rows are one patient's."""
-    ignore: Names = []
+    ignore: Names = Field(default=[])
     aliases: dict[Name, Names] = Field(default={}, max_length=MAX_CLASSES)
     """For a class, the other labels that mean it."""
     reading: Reading = Reading()
@@ -144,7 +145,12 @@ class Task(Schema):
 
     def shared(self) -> "Task":
         """The task without one site's reading settings: what leaves it, and what must agree."""
-        local = {"group": None, "ignore": [], "aliases": {}, "reading": Reading()}
+        local: dict[str, object] = {
+            "group": None,
+            "ignore": [],
+            "aliases": {},
+            "reading": Reading(),
+        }
         return self.model_copy(update=local)
 
     def widened(self, classes: int) -> "Task":

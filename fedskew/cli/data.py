@@ -183,6 +183,25 @@ def task(
         stdout.print(task_toml(drafted), end="")
 
 
+@app.command()
+def inspect(
+    data: Annotated[Path, typer.Argument(help="This site's shard.")],
+    task_file: TaskFile = None,
+    label: Label = None,
+    model: Annotated[str, typer.Option(help="The model that a job would ask for.")] = "auto",
+    as_json: Json = False,
+) -> None:
+    """Show how a shard is read, and what would leave the site. Nothing is sent."""
+    from fedskew import inspection
+
+    report = inspection.inspect(data, task_file, label, model)
+    _warn(report.warnings)
+    if as_json:
+        print(json.dumps(report.model_dump()))
+    else:
+        stdout.print("\n".join(inspection.lines(report)))
+
+
 def _split(names: str | None) -> list[str]:
     return [name.strip() for name in names.split(",")] if names else []
 

@@ -91,4 +91,5 @@ def _few_labels(each: int, clients: int, counts: Numbers, rng: np.random.Generat
         least_held = np.lexsort((rng.random(len(present)), holds[present].sum(axis=1)))
         holds[present[least_held[:each]], client] = 1
     holds[counts == 0] = 1  # A class that only the test part has still needs holders.
-    return holds / holds.sum(axis=1, keepdims=True)
+    holds /= holds.sum(axis=1, keepdims=True)
+    return holds

@@ -22,6 +22,7 @@ from fedskew_common.task import MAX_CATEGORIES, MAX_CLASSES, MAX_NAME, Reading, 
 
 _ID_NAME = re.compile(r"(.*[\W_])?(id|uid|uuid|mrn)|(patient|subject|record|case|user)id")
 _DATE = r"[0-9]{1,4}[-/.](?:[0-9]{1,2}|[A-Za-z]{3})[-/.][0-9]{2,4}(?:[ T].*)?"
+_WITH_UNIT = r"-?[$€£¥]? ?-?[0-9][0-9., ]*(?:[%$€£¥]|[A-Za-zµ°/]{1,6})?"
 # Fewer rows than this say little about what a column is.
 _ENOUGH_ROWS = 20
 
@@ -149,13 +150,15 @@ def _draft_column(
             return "looks like an id" + (" (if a patient's, name it with --group)" * repeats)
         numeric = are_numbers(texts)
         # Among many numbers, some text is a mistake to report, not a category.
-        if numeric.all() or (numeric.sum() >= 5 and counts[numeric].sum() > rows / 2):
+        if numeric.all() or (numeric.sum() >= 5 and numeric.mean() > 0.5):
             parts = [numbers(sheet, sheet.cells[key]) for sheet in sheets]
             if all(len(p) >= _ENOUGH_ROWS and (np.diff(np.sort(p)) == 1).all() for p in parts):
                 return "counts the rows like an id"
             return {"name": name}, pd.Series(np.concatenate(parts))
         if texts.str.fullmatch(_DATE).all():
             return "holds dates (turn them into ages or durations to use them)"
+        if len(counts) > 10 and texts.str.fullmatch(_WITH_UNIT).all():
+            return "holds numbers with units (remove those to use it)"
         if _mostly_distinct(len(counts), rows) or texts.str.len().max() > MAX_NAME:
             return "looks like an id or free text"
     if len(counts) > MAX_CATEGORIES:

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
@@ -63,8 +63,12 @@ class Contents:
                 f"its shard has no {empty} rows",
             )
         warnings = list(self.warnings)
-        grouped = train.groups is not None and test.groups is not None
-        if grouped and (both := len(np.intersect1d(train.groups, test.groups))):  # type: ignore[arg-type]
+        both = 0
+        if train.groups is not None and test.groups is not None:
+            ours, theirs = number_groups(train.groups, test.groups)
+            train, test = replace(train, groups=ours), replace(test, groups=theirs)
+            both = len(np.intersect1d(ours, theirs))
+        if both:
             warnings.append(
                 f"Groups in both the training and the test part: {both}. Scores will flatter."
             )

@@ -78,13 +78,14 @@ def draft_images(
                 image = ImageOps.exif_transpose(stored)
                 sizes[image.height, image.width] += 1
                 if is_deep(image):
-                    extremes += [np.nanmin(image), np.nanmax(image)]
+                    pixels = np.nan_to_num(np.asarray(image))
+                    extremes += [float(pixels.min()), float(pixels.max())]
                 elif not colour:
                     colour = bool(np.ptp(np.asarray(image.convert("RGB")), axis=2).any())
     common = max(sorted(sizes), key=sizes.__getitem__)
     size = [max(round(side * min(_DRAFT_SIDE / max(common), 1)), 1) for side in common]
     labels = spellings(Counter(file.folder.name for files in sites for file in files))
-    values = {
+    values: dict[str, object] = {
         "kind": "image",
         "classes": gathered(labels, aliases),
         "size": size,
@@ -96,7 +97,7 @@ def draft_images(
     if list(sizes) != [tuple(size)]:
         warnings.append(f"Images are resized to {size[0]} high by {size[1]} wide.")
     if extremes:
-        low, high = min(float(min(extremes)), 0), float(max(extremes))
+        low, high = min(*extremes, 0), max(extremes)
         high = 2 ** math.ceil(math.log2(max(high, 1) + 1)) - 1
         values["pixel_range"] = (low, high)
         warnings.append(
@@ -150,7 +151,7 @@ def _classes(top: Path, skipped: list[Path]) -> list[_File]:
             files += [_File(path, entry) for path in _images_under(entry, skipped)]
         elif entry.suffix.lower() in IMAGES:
             raise ShardError(
-                f"{entry} is in no class folder. Move each image into a folder named for its class.",
+                f"{entry} is in no class folder. Move each image to a folder named for its class.",
                 "its shard has images outside class folders",
             )
         else:

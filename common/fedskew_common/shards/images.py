@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, UnidentifiedImageError
 
 from fedskew_common.errors import ShardError
 from fedskew_common.shards.holdout import Numbers
@@ -70,7 +70,7 @@ def opened(path: Path) -> Iterator[Image.Image]:
     except ShardError:
         raise
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        if isinstance(error, Image.UnidentifiedImageError):
+        if isinstance(error, UnidentifiedImageError):
             refuse_dicom(path)
         raise ShardError(
             f"{path} cannot be read as an image ({error}). Replace or remove it.",

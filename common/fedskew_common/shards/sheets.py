@@ -96,7 +96,8 @@ def read_sheet(
     table = table if filled.all() else table[filled]
     if table.empty:
         raise ShardError(
-            f"{path} has no rows under a header. Check the file.", "its shard is empty"
+            f"{path} has no rows under a header. Check the file, and a workbook's --sheet.",
+            "its shard is empty",
         )
     return Sheet(path, table, names, form, reading.decimal, warnings)
 
@@ -197,7 +198,9 @@ def _excel(
                 warnings.append(
                     f"Of the sheets of {path.name} ({listed(sheets)}), the first is read."
                 )
-            cells = book.parse(reading.sheet or 0, header=None, dtype="str", na_filter=False)
+            cells = pd.read_excel(
+                book, reading.sheet or 0, header=None, dtype="str", na_filter=False
+            )
     except (KeyError, ParseError, zipfile.BadZipFile) as error:
         raise ShardError(
             f"{path} is not an xlsx workbook, or has a password ({error}). Save it again as xlsx."
