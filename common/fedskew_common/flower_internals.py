@@ -1,0 +1,58 @@
+"""All that fedskew needs of Flower beyond its public API. Contract tests guard each use."""
+
+import contextlib
+import uuid
+
+from flwr.app import ArrayRecord, Message, RecordDict
+from flwr.common.serde import message_from_proto, message_to_proto
+from flwr.proto.message_pb2 import Message as ProtoMessage
+from flwr.supercore.task_identity import TaskIdentity
+
+
+def allow_messages() -> None:
+    """Let `Message(...)` work outside Flower's runtime, and change nothing inside it."""
+    with contextlib.suppress(RuntimeError):
+        if TaskIdentity.task_id is not None:
+            return
+    TaskIdentity.task_id = TaskIdentity.run_id = TaskIdentity.node_id = 1
+
+
+def assign_id(message: Message) -> str:
+    message_id = uuid.uuid4().hex
+    message.metadata.__dict__["_message_id"] = message_id
+    return message_id
+
+
+def serialise(message: Message, shared: dict[tuple[str, int], bytes] | None = None) -> list[bytes]:
+    """The message's protobuf, in parts to be joined.
+
+    Protobuf merges concatenated messages, so each array record can be a part of its own. `shared`
+    remembers those parts: a model sent to 500 clients is then in memory once.
+    """
+    if message.has_error():
+        return [message_to_proto(message).SerializeToString()]
+    shared = {} if shared is None else shared
+    small, parts = RecordDict(), []
+    for key, record in message.content.items():
+        if not isinstance(record, ArrayRecord):
+            small[key] = record
+            continue
+        if (key, id(record)) not in shared:
+            proto = _with_content(message, RecordDict({key: record}))
+            proto.ClearField("metadata")
+            shared[key, id(record)] = proto.SerializeToString()
+        parts.append(shared[key, id(record)])
+    return [_with_content(message, small).SerializeToString(), *parts]
+
+
+def _with_content(message: Message, content: RecordDict) -> ProtoMessage:
+    whole = message.content
+    message.content = content
+    try:
+        return message_to_proto(message)
+    finally:
+        message.content = whole
+
+
+def deserialise(data: bytes) -> Message:
+    return message_from_proto(ProtoMessage.FromString(data))

@@ -1,0 +1,35 @@
+"""Log lines that carry their job and client, as text or JSON."""
+
+import json
+import logging
+from datetime import UTC, datetime
+
+_FIELDS = ("job", "client")
+
+
+class _Formatter(logging.Formatter):
+    def __init__(self, as_json: bool) -> None:
+        super().__init__()
+        self._as_json = as_json
+
+    def format(self, record: logging.LogRecord) -> str:
+        time = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="seconds")
+        fields = {key: getattr(record, key) for key in _FIELDS if getattr(record, key, None)}
+        level, message = record.levelname.lower(), super().format(record)
+        if self._as_json:
+            return json.dumps({"time": time, "level": level, **fields, "message": message})
+        tags = [f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in fields.items()]
+        return " ".join([time, level, *tags, message])
+
+
+def configure(as_json: bool = False) -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(_Formatter(as_json))
+    logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
+    for package in ("fedskew", "fedskew_server", "fedskew_client"):
+        logging.getLogger(package).setLevel(logging.INFO)
+
+
+def printable(text: str, limit: int = 500) -> str:
+    """Text from the other side, made safe for a log line or a terminal."""
+    return "".join(char if char.isprintable() else " " for char in text[:limit])

@@ -1,0 +1,73 @@
+"""What a user asks of a federation. The bounds here are the limits on job parameters."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from fedskew_common.schema import Schema
+
+MAX_CLIENTS = 1000
+
+Word = Annotated[str, Field(pattern=r"^[A-Za-z0-9_.-]{1,64}$")]
+Params = dict[Word, bool | int | float | Annotated[str, Field(max_length=4096)]]
+
+
+class LocalTraining(Schema):
+    """How a client trains."""
+
+    epochs: int = Field(5, ge=1, le=1000)
+    min_steps: int = Field(0, ge=0, le=100_000)
+    """A small site goes on for more epochs until it has taken this many steps."""
+    batch_size: int = Field(32, ge=1, le=65_536)
+    optimizer: Literal["sgd", "adam"] = "sgd"
+    lr: float = Field(0.01, gt=0, le=100)
+    momentum: float = Field(0.9, ge=0, lt=1)
+    """Of SGD."""
+    weight_decay: float = Field(0, ge=0, le=1)
+    class_weighted: bool = False
+    """Weight each class's loss by its rarity at the site."""
+
+
+class Patience(Schema):
+    """How long a job waits, and for how many."""
+
+    deadline: float = Field(600, gt=0, le=86_400)
+    """Seconds that clients have to answer a request."""
+    quorum: float = Field(0.5, gt=0, le=1)
+    """The share of the clients asked that must answer."""
+    wait: float = Field(120, ge=0, le=86_400)
+    """Seconds to wait for clients below quorum, or below min_clients, before failing."""
+    min_clients: int | None = Field(None, ge=1, le=MAX_CLIENTS)
+    """Wait for this many to connect. Otherwise a job starts with those that are there."""
+
+
+class BaseSpec(LocalTraining, Patience):
+    seed: int = Field(0, ge=0, lt=2**53)
+    model: Word = "auto"
+    """A model installed at the sites; auto picks one for the task."""
+    start: Annotated[str, Field(pattern="^[0-9a-f]{64}$")] | None = None
+    """The id of uploaded starting weights."""
+
+    def local_training(self) -> LocalTraining:
+        return LocalTraining(**self.model_dump(include=set(LocalTraining.model_fields)))
+
+
+class MeasureSpec(BaseSpec):
+    kind: Literal["measure"] = "measure"
+    origins: Literal["all"] | Annotated[int, Field(ge=1, le=MAX_CLIENTS)] = 10
+    """How many clients train a traveling model. One is the paper's method."""
+    min_steps: int = Field(300, ge=0, le=100_000)
+    """An untrained model's accuracies say nothing about skew."""
+
+
+class TrainSpec(BaseSpec):
+    kind: Literal["train"] = "train"
+    strategy: Word = "fedavg"
+    params: Params = Field({}, max_length=32)
+    rounds: int = Field(10, ge=1, le=10_000)
+    fraction: float = Field(1, gt=0, le=1)
+    """The share of clients that train in a round."""
+
+
+Spec = Annotated[MeasureSpec | TrainSpec, Field(discriminator="kind")]
+SPECS: dict[str, type[Spec]] = {"measure": MeasureSpec, "train": TrainSpec}
