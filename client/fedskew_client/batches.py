@@ -1,0 +1,53 @@
+"""A part of a shard, served to a model in batches."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+
+from fedskew_client.refusal import stop_if_cancelled
+from fedskew_common.scaling import Scaling
+from fedskew_common.shards import Rows
+
+_RESIDENT_BYTES = 2**30  # A larger shard stays off the GPU, to leave room for the model.
+
+
+class Inputs:
+    """Rows as tensors: pixels in 0..1, or a table's scaled numbers."""
+
+    def __init__(self, rows: Rows, device: torch.device) -> None:
+        self.device = device
+        self._rows: Rows | torch.Tensor = rows
+        if isinstance(rows, np.ndarray):
+            tensor = torch.from_numpy(np.require(rows, requirements="W"))
+            self._rows = tensor.to(device) if rows.nbytes <= _RESIDENT_BYTES else tensor
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def batches(
+        self, order: torch.Tensor, size: int, scaling: Scaling | None
+    ) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
+        """Yield (positions, inputs), with a look for cancellation before each."""
+        shift = torch.tensor([scaling.mean, scaling.std], device=self.device) if scaling else None
+        for positions in _split(order.to(self.device), size):
+            stop_if_cancelled()
+            batch = self._take(positions)
+            if batch.dtype == torch.uint8:
+                batch = batch.permute(0, 3, 1, 2).float().div_(255)
+            elif shift is not None:
+                batch[:, : shift.shape[1]].sub_(shift[0]).div_(shift[1]).nan_to_num_(0)
+            yield positions, batch
+
+    def _take(self, positions: torch.Tensor) -> torch.Tensor:
+        if isinstance(self._rows, torch.Tensor):
+            return self._rows.index_select(0, positions.to(self._rows.device)).to(self.device)
+        return torch.tensor(self._rows[positions.cpu().numpy()], device=self.device)
+
+
+def _split(order: torch.Tensor, size: int) -> list[torch.Tensor]:
+    batches = list(order.split(size))
+    # BatchNorm cannot train on one row, so a lone last one joins the batch before it.
+    if size > 1 and len(batches) > 1 and len(batches[-1]) == 1:
+        batches[-2:] = [torch.cat(batches[-2:])]
+    return batches

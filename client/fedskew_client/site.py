@@ -1,0 +1,154 @@
+"""One site: its shard, warm in memory, and its answer to each request."""
+
+import logging
+import time
+from collections.abc import Hashable
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import nn
+
+from fedskew_client import training
+from fedskew_client.batches import Inputs
+from fedskew_client.devices import describe_device
+from fedskew_client.hooks import Hook, find_hook
+from fedskew_client.models import build_model, layout_of, load_weights, model_name, weights_of
+from fedskew_client.refusal import Refusal
+from fedskew_client.run_state import RunStates
+from fedskew_common import __version__
+from fedskew_common.messages import (
+    Describe,
+    Description,
+    Evaluate,
+    Initialize,
+    Setup,
+    Train,
+    Trained,
+)
+from fedskew_common.scaling import ColumnSums
+from fedskew_common.scores import Scores
+from fedskew_common.shards import Part, Shard, read_shard, stamp
+from fedskew_common.skew import concentration, effective_groups
+from fedskew_common.task import Task
+from fedskew_common.weights import MAX_MODEL_BYTES, Weights, layout_bytes
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class _Loaded:
+    stamp: Hashable
+    shard: Shard
+    train: Inputs
+    test: Inputs
+
+
+class Site:
+    def __init__(
+        self, name: str, data: Path, task: Task | None, device: torch.device, state: Path
+    ) -> None:
+        self.name = name
+        self.device = device
+        self.state = state
+        self._data = data
+        self._task = task
+        self._runs = RunStates(state / "runs")
+        self._loaded: _Loaded | None = None
+
+    @property
+    def shard(self) -> Shard:
+        return self._load().shard
+
+    def describe(self, request: Describe) -> Description:
+        # Every job starts here, so a changed file is noticed between jobs and never within one.
+        if self._loaded and self._loaded.stamp != stamp(self._data):
+            log.info("The shard has changed; reading it again", extra={"client": self.name})
+            self._loaded = None
+        shard, task = self.shard, self._task_for(request.setup)
+        name = model_name(request.setup.model, task)
+        layout = layout_of(build_model(name, task))
+        if layout_bytes(layout) > MAX_MODEL_BYTES:
+            raise Refusal(f"{name} is over the limit of {MAX_MODEL_BYTES >> 20} MB for this task")
+        labels = np.concatenate([shard.train.y, shard.test.y])
+        groups = shard.test.groups
+        return Description(
+            name=self.name,
+            device=describe_device(self.device),
+            versions={"fedskew": __version__, "torch": torch.__version__, "flwr": version("flwr")},
+            task=task.shared(),
+            model=name,
+            layout=layout,
+            train_rows=len(shard.train),
+            test_rows=len(shard.test),
+            test_groups=len(shard.test) if groups is None else effective_groups(groups),
+            concentration=concentration(np.bincount(labels, minlength=len(task.classes))),
+            column_sums=_column_sums(shard),
+        )
+
+    def initialize(self, request: Initialize) -> Weights:
+        return weights_of(self._model(request.setup, request.seed))
+
+    def train(
+        self, request: Train, received: dict[str, Weights]
+    ) -> tuple[Trained, dict[str, Weights]]:
+        started = time.perf_counter()
+        loaded = self._load()
+        hook = self._hook(request, received, request.model_seed)
+        examples = self._examples(loaded.train, loaded.shard.train, request.setup)
+        steps, loss = training.train(hook, examples, request.local, request.seed)
+        arrays = hook.after_training(steps)
+        arrays.setdefault("model", weights_of(hook.model))
+        if request.half and hook.keeps_state:
+            self._runs.save(request.half, hook.state)
+        seconds = time.perf_counter() - started
+        return Trained(rows=len(examples.labels), steps=steps, loss=loss, seconds=seconds), arrays
+
+    def evaluate(self, request: Evaluate, received: dict[str, Weights]) -> Scores:
+        loaded = self._load()
+        hook = self._hook(request, received)
+        hook.before_evaluation()
+        examples = self._examples(loaded.test, loaded.shard.test, request.setup)
+        return training.evaluate(hook.model, examples)
+
+    def _load(self) -> _Loaded:
+        if self._loaded is None:
+            before = stamp(self._data)
+            shard = read_shard(self._data, self._task)
+            for warning in shard.warnings:
+                log.warning(warning, extra={"client": self.name})
+            parts = Inputs(shard.train.x, self.device), Inputs(shard.test.x, self.device)
+            self._loaded = _Loaded(before, shard, *parts)
+        return self._loaded
+
+    def _task_for(self, setup: Setup) -> Task:
+        task = self.shard.task
+        if task.numbered and setup.classes and setup.classes > len(task.classes):
+            return task.widened(setup.classes)
+        return task
+
+    def _model(self, setup: Setup, seed: int) -> nn.Module:
+        task = self._task_for(setup)
+        return build_model(model_name(setup.model, task), task, seed)
+
+    def _hook(self, request: Train | Evaluate, received: dict[str, Weights], seed: int = 0) -> Hook:
+        model = self._model(request.setup, seed)
+        load_weights(model, received.get("model", {}))
+        model.to(self.device)
+        if request.half is None:
+            return Hook(model, {}, received, {})
+        hook = find_hook(request.half.hook)
+        state = self._runs.load(request.half) if hook.keeps_state else {}
+        return hook(model, request.half.params, received, state)
+
+    def _examples(self, inputs: Inputs, part: Part, setup: Setup) -> training.Examples:
+        labels = torch.tensor(part.y, device=self.device)
+        return training.Examples(inputs, labels, len(self._task_for(setup).classes), setup.scaling)
+
+
+def _column_sums(shard: Shard) -> ColumnSums | None:
+    if shard.task.kind != "table" or not isinstance(shard.train.x, np.ndarray):
+        return None
+    return ColumnSums.of(shard.train.x[:, : shard.task.numeric_features])

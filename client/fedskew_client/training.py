@@ -1,0 +1,82 @@
+"""Local training and evaluation."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import nn
+
+from fedskew_client.batches import Inputs
+from fedskew_client.hooks.base import Hook
+from fedskew_client.refusal import Refusal
+from fedskew_common.scaling import Scaling
+from fedskew_common.scores import Scores, score
+from fedskew_common.specs import LocalTraining
+
+_EVALUATION_VALUES = 2**18  # A batch of about this many input values stays in cache.
+
+
+@dataclass(frozen=True)
+class Examples:
+    inputs: Inputs
+    labels: torch.Tensor
+    classes: int
+    scaling: Scaling | None
+
+
+def train(hook: Hook, examples: Examples, local: LocalTraining, seed: int) -> tuple[int, float]:
+    """Train the hook's model in place. Returns the number of steps and their mean loss."""
+    model, labels = hook.model.train(), examples.labels
+    torch.manual_seed(seed)
+    hook.before_training(labels, local)
+    optimizer = _optimizer(model, local)
+    criterion = nn.CrossEntropyLoss(_class_weights(examples) if local.class_weighted else None)
+    # Summed on the device: reading each step's loss would make a GPU wait.
+    total = torch.zeros((), device=labels.device)
+    epochs = steps = 0
+    while epochs < local.epochs or steps < local.min_steps:
+        order = torch.randperm(len(labels))
+        for positions, x in examples.inputs.batches(order, local.batch_size, examples.scaling):
+            model.zero_grad()
+            loss = hook.loss(x, labels[positions], criterion)
+            loss.backward()
+            hook.before_step()
+            optimizer.step()
+            total += loss.detach()
+            steps += 1
+        epochs += 1
+    if not (total.isfinite() and all(weight.isfinite().all() for weight in model.parameters())):
+        raise Refusal("its training diverged; lower the learning rate")
+    return steps, max(total.item() / steps, 0)
+
+
+def _optimizer(model: nn.Module, local: LocalTraining) -> torch.optim.Optimizer:
+    if local.optimizer == "adam":
+        return torch.optim.Adam(model.parameters(), local.lr, weight_decay=local.weight_decay)
+    return torch.optim.SGD(
+        model.parameters(), local.lr, local.momentum, weight_decay=local.weight_decay
+    )
+
+
+def _class_weights(examples: Examples) -> torch.Tensor:
+    return 1 / torch.bincount(examples.labels, minlength=examples.classes).clamp(min=1)
+
+
+@torch.inference_mode()
+def logits_of(model: nn.Module, inputs: Inputs, scaling: Scaling | None) -> torch.Tensor:
+    model.eval()
+    order = torch.arange(len(inputs))
+    _, first = next(inputs.batches(order[:1], 1, scaling))
+    size = max(_EVALUATION_VALUES // first.numel(), 16)
+    return torch.cat([model(x) for _, x in inputs.batches(order, size, scaling)]).float().cpu()
+
+
+def evaluate(model: nn.Module, examples: Examples) -> Scores:
+    logits, labels = logits_of(model, examples.inputs, examples.scaling), examples.labels.cpu()
+    loss = nn.functional.cross_entropy(logits, labels).item()
+    return score(
+        labels.numpy(),
+        logits.argmax(dim=1).numpy(),
+        loss if math.isfinite(loss) else None,
+        (logits[:, 1] - logits[:, 0]).numpy() if examples.classes == 2 else None,
+    )
