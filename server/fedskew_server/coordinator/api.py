@@ -1,0 +1,166 @@
+"""The routes under /v1."""
+
+import asyncio
+import time
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Depends, Query, Request
+from fastapi.responses import FileResponse
+from pydantic import Field
+
+from fedskew_common.errors import InputError
+from fedskew_common.kit import Kit
+from fedskew_common.names import Name
+from fedskew_common.results import ClientStatus, Job, MeasureResult, Progress, TrainResult
+from fedskew_common.schema import Schema
+from fedskew_common.specs import Spec
+from fedskew_server.core import Core
+from fedskew_server.strategies import STRATEGIES
+
+
+class Problem(Schema):
+    detail: str
+
+
+class Invitation(Schema):
+    name: Name
+    signing_request: str = Field(max_length=8192)
+    """PEM. The client's key never reaches the server."""
+    address: str | None = None
+    """Which of the server's public addresses the client dials; by default, the first."""
+    days: float = Field(365, gt=0, le=3650)
+    """The certificate's lifetime. A connected client's is renewed when a third is left."""
+
+
+class Revocation(Schema):
+    name: Name
+
+
+class Upload(Schema):
+    id: str
+
+
+async def _core(request: Request) -> Core:
+    core: Core = request.app.state.core
+    return core
+
+
+Server = Annotated[Core, Depends(_core)]
+_BINARY = {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}
+
+router = APIRouter(
+    prefix="/v1",
+    responses={code: {"model": Problem} for code in (400, 401, 404, 409, 413, 422, 507)},
+)
+
+
+@router.post("/jobs", status_code=201)
+def submit_job(spec: Spec, core: Server) -> Job:
+    return core.runner.submit(spec)
+
+
+@router.get("/jobs")
+def list_jobs(
+    core: Server,
+    limit: Annotated[int, Query(ge=1, le=1000)] = 100,
+    offset: Annotated[int, Query(ge=0, le=10**9)] = 0,
+) -> list[Job]:
+    """Newest first."""
+    return core.store.newest(limit, offset)
+
+
+@router.get("/jobs/{job_id}")
+def get_job(job_id: str, core: Server) -> Job:
+    return core.store.job(job_id)
+
+
+@router.get("/jobs/{job_id}/events")
+async def follow_job(
+    job_id: str,
+    core: Server,
+    request: Request,
+    after: Annotated[int, Query(ge=0, le=2**53)] = 0,
+    wait: Annotated[float, Query(ge=0, le=30)] = 0,
+) -> Progress:
+    """The next events after the one numbered `after`, waiting up to `wait` seconds for some.
+
+    Ask again until the job has ended and no events are left.
+    """
+
+    def look() -> Progress:
+        # The job first: once it has ended, no event can be missed.
+        return Progress(job=core.store.job(job_id), events=core.store.events(job_id, after))
+
+    give_up = time.monotonic() + wait
+    while True:
+        progress = await asyncio.to_thread(look)
+        over = time.monotonic() >= give_up or request.app.state.stopping
+        if progress.events or progress.job.ended or over:
+            return progress
+        await asyncio.sleep(0.1)
+
+
+@router.post("/jobs/{job_id}/cancel")
+def cancel_job(job_id: str, core: Server) -> Job:
+    return core.runner.cancel(job_id)
+
+
+@router.post("/jobs/{job_id}/resume")
+def resume_job(job_id: str, core: Server) -> Job:
+    """Go on with a failed or cancelled job from its last checkpoint."""
+    return core.runner.resume(job_id)
+
+
+@router.get(
+    "/jobs/{job_id}/result",
+    response_model=None,
+    responses={200: {"model": MeasureResult | TrainResult}},
+)
+def get_result(job_id: str, core: Server) -> dict[str, Any]:
+    return core.store.result(job_id)
+
+
+@router.get(
+    "/jobs/{job_id}/model", response_class=FileResponse, responses={200: {"content": _BINARY}}
+)
+def get_model(job_id: str, core: Server) -> FileResponse:
+    """The trained model, as safetensors with its task and scaling in the header."""
+    path = core.store.model_file(job_id, "model")
+    return FileResponse(path, media_type="application/octet-stream", filename=path.name)
+
+
+@router.post("/weights", status_code=201, openapi_extra={"requestBody": {"content": _BINARY}})
+async def upload_weights(request: Request, core: Server) -> Upload:
+    """Store a safetensors file, whose id a job can give as `start`."""
+    return Upload(id=await core.uploads.add(request.stream()))
+
+
+@router.get("/strategies")
+def list_strategies() -> dict[str, dict[str, Any]]:
+    """Each strategy's parameters, as JSON Schema."""
+    return {name: kind.parameters.model_json_schema() for name, kind in STRATEGIES.items()}
+
+
+@router.get("/clients")
+def list_clients(core: Server) -> list[ClientStatus]:
+    return core.clients()
+
+
+@router.post("/clients", status_code=201)
+def invite_client(invitation: Invitation, core: Server) -> Kit:
+    address = invitation.address or core.public_addresses[0]
+    if address not in core.public_addresses:
+        raise InputError(
+            f"The server's public addresses are {', '.join(core.public_addresses)}. To add"
+            f" {address!r}, restart it with one more --public-address."
+        )
+    return core.members.invite(
+        invitation.name, invitation.signing_request, address, invitation.days
+    )
+
+
+@router.post("/revocations", status_code=204)
+async def revoke_client(revocation: Revocation, core: Server) -> None:
+    """Cut a client off at once. Its name can then be invited anew."""
+    core.members.revoke(revocation.name)
+    core.streams.cut_off(revocation.name)

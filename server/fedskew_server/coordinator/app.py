@@ -1,0 +1,105 @@
+"""The coordinator's FastAPI application: its guards, errors and unversioned routes."""
+
+import json
+import secrets
+from collections.abc import Callable
+from typing import Annotated
+
+from fastapi import Depends, FastAPI, HTTPException, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
+from prometheus_client import generate_latest
+from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from fedskew_common import __version__
+from fedskew_common.errors import FedskewError, InputError
+from fedskew_common.weights import MAX_MODEL_BYTES
+from fedskew_server.coordinator import api
+from fedskew_server.coordinator.gauges import Gauges
+from fedskew_server.core import Core
+from fedskew_server.database import Conflict, NotFound
+
+MAX_BODY_BYTES = 2**20
+
+_STATUS = {NotFound: 404, Conflict: 409, InputError: 422, FedskewError: 507, OSError: 507}
+_Bearer = Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))]
+
+
+def create_app(core: Core, token: str, metrics_token: str | None) -> FastAPI:
+    # FastAPI's documentation pages load scripts from a CDN, so only /openapi.json is served.
+    app = FastAPI(title="fedskew", version=__version__, docs_url=None, redoc_url=None)
+    app.state.core, app.state.stopping = core, False
+    app.add_middleware(_BodyLimit)
+    for error in (FedskewError, OSError, RequestValidationError):
+        app.add_exception_handler(error, _explain)
+    app.include_router(api.router, dependencies=[Depends(_require([token], "FEDSKEW_TOKEN"))])
+    core.counters.registry.register(Gauges(core))
+    scraping = _require([metrics_token, token], "FEDSKEW_METRICS_TOKEN") if metrics_token else None
+
+    @app.get(
+        "/metrics", dependencies=[Depends(scraping)] if scraping else [], response_class=Response
+    )
+    def metrics() -> Response:
+        return Response(
+            generate_latest(core.counters.registry), media_type=CONTENT_TYPE_PLAIN_0_0_4
+        )
+
+    @app.get("/healthz")
+    async def live() -> dict[str, str]:
+        return {"status": "live"}
+
+    @app.get("/readyz", responses={503: {"model": api.Problem}})
+    def ready() -> dict[str, str]:
+        core.store.count_by_state()
+        if app.state.stopping or not core.runner.alive:
+            raise HTTPException(503, "The server is not running jobs.")
+        return {"status": "ready"}
+
+    return app
+
+
+def _require(tokens: list[str], variable: str) -> Callable[..., None]:
+    def check(credentials: _Bearer) -> None:
+        given = credentials.credentials.encode() if credentials else b""
+        if not any(secrets.compare_digest(given, token.encode()) for token in tokens):
+            raise HTTPException(
+                401,
+                f"The token is missing or wrong. Set {variable} to the server's; one that the"
+                " server made is in the file `token` of its state folder.",
+                headers={"WWW-Authenticate": "Bearer"},
+            )
+
+    return check
+
+
+def _explain(request: Request, error: Exception) -> Response:
+    if isinstance(error, RequestValidationError):
+        problems = [f"{'.'.join(map(str, e['loc'][1:]))}: {e['msg']}" for e in error.errors()[:10]]
+        status, detail = 422, "; ".join(problems)
+    else:
+        status = next(code for kind, code in _STATUS.items() if isinstance(error, kind))
+        detail = str(error)
+    # Escaped to ASCII, as the text may quote input that UTF-8 cannot hold.
+    return Response(json.dumps({"detail": detail}), status, media_type="application/json")
+
+
+class _BodyLimit:
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        limit = MAX_MODEL_BYTES if scope["path"] == "/v1/weights" else MAX_BODY_BYTES
+        declared, received = int(dict(scope["headers"]).get(b"content-length", 0)), 0
+
+        async def counted() -> Message:
+            nonlocal received
+            message = await receive()
+            received += len(message.get("body", b""))
+            if max(declared, received) > limit:
+                raise HTTPException(
+                    413, f"The request's body is over the limit of {limit >> 20} MB."
+                )
+            return message
+
+        await self._app(scope, counted, send)

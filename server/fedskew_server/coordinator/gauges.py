@@ -1,0 +1,107 @@
+"""The federation's present state, read from the store at each scrape, so it survives restarts."""
+
+import statistics
+from collections.abc import Iterator, Mapping
+from typing import Any, get_args
+
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
+
+from fedskew_common.results import Job, JobState
+from fedskew_common.specs import Patience
+from fedskew_server.core import Core
+
+BASELINE_MEASUREMENTS = 30
+
+_Gauges = Iterator[GaugeMetricFamily]
+
+
+class Gauges(Collector):
+    """The only labels are a job's state and an invited client's name, so both are bounded."""
+
+    def __init__(self, core: Core) -> None:
+        self._core = core
+        self._measured: tuple[str, list[GaugeMetricFamily]] = ("", [])
+
+    def collect(self) -> _Gauges:
+        counts = self._core.store.count_by_state()
+        states = {state: counts.get(state, 0) for state in get_args(JobState)}
+        yield _labelled("jobs", "Jobs in the store.", states, "state")
+        clients = self._core.clients()
+        connected = {client.name: float(client.connected) for client in clients}
+        yield from _gauge("clients_connected", "Clients connected now.", sum(connected.values()))
+        yield from _gauge(
+            "clients_invited", "Clients with a kit that is not revoked.", len(clients)
+        )
+        seen = {c.name: connected[c.name] for c in clients if c.last_contact is not None}
+        yield _labelled("client_connected", "1 if connected; absent until it first is.", seen)
+        yield _labelled(
+            "client_train_duration_seconds",
+            "From a client's last training request to its reply.",
+            {client.name: client.train_seconds for client in clients},
+        )
+        yield _labelled(
+            "client_certificate_expiry_timestamp_seconds",
+            "When a client's newest certificate expires.",
+            {client.name: client.certificate_expires for client in clients},
+        )
+        expiry = self._core.members.authority.certificate.not_valid_after_utc.timestamp()
+        yield from _gauge("ca_expiry_timestamp_seconds", "When the CA expires.", expiry)
+        yield from self._training(set(connected))
+        yield from self._measurement()
+
+    def _training(self, invited: set[str]) -> _Gauges:
+        last = self._core.store.last_event("round")
+        if last is None:
+            return
+        yield from _gauge("round", "The last finished round's number.", last["round"])
+        yield from _gauge("round_duration_seconds", "The last round's duration.", last["seconds"])
+        yield from _gauge("accuracy_ratio", "Test accuracy in the last round.", last["accuracy"])
+        yield from _gauge("loss", "Test loss in the last round.", last["loss"])
+        for name, key in (("client_accuracy_ratio", "accuracy"), ("client_loss", "loss")):
+            values = {c: scores[key] for c, scores in last["by_client"].items() if c in invited}
+            yield _labelled(name, f"A client's test {key} in the last round.", values)
+
+    def _measurement(self) -> list[GaugeMetricFamily]:
+        jobs = self._core.store.newest(BASELINE_MEASUREMENTS + 1, kind="measure", state="done")
+        if jobs and jobs[0].id != self._measured[0]:
+            self._measured = jobs[0].id, list(self._read_measurement(jobs))
+        return self._measured[1]
+
+    def _read_measurement(self, jobs: list[Job]) -> _Gauges:
+        last = self._core.store.result(jobs[0].id)
+        earlier = (self._core.store.result(job.id) for job in jobs[1:])
+        alike = [result["dataskew"] for result in earlier if _basis(result) == _basis(last)]
+        yield from _gauge("dataskew", "The last measurement's Dataskew.", last["dataskew"])
+        yield from _gauge(
+            "dataskew_baseline",
+            "The median Dataskew of earlier measurements with the same clients and settings.",
+            statistics.median(alike) if alike else None,
+        )
+        yield from _gauge("dataskew_noise_floor", "Dataskew by chance alone.", last["noise_floor"])
+        yield from _gauge("skewed", "1 if the last measurement found skew.", last["skewed"])
+        yield from _gauge("niro", "The last measurement's NIRo.", last["niro"])
+        yield from _gauge(
+            "measurement_timestamp_seconds", "When the last measurement ended.", jobs[0].finished
+        )
+
+
+def _basis(result: dict[str, Any]) -> Any:
+    """What two measurements must share for their Dataskews to be compared."""
+    settings = {k: v for k, v in result["settings"].items() if k not in Patience.model_fields}
+    return settings, {origin: set(row) for origin, row in result["accuracy"].items()}
+
+
+def _gauge(name: str, description: str, value: float | None) -> _Gauges:
+    if value is not None:
+        yield GaugeMetricFamily(f"fedskew_{name}", description, float(value))
+
+
+def _labelled(
+    name: str, description: str, values: Mapping[str, float | None], label: str = "client"
+) -> GaugeMetricFamily:
+    family = GaugeMetricFamily(f"fedskew_{name}", description, labels=[label])
+    for key, value in values.items():
+        if value is not None:
+            family.add_metric([key], value)
+    return family

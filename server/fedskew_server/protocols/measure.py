@@ -1,0 +1,129 @@
+"""Model traveling: origins each train a fresh model, and every client reports how well it does."""
+
+from functools import partial
+
+from fedskew_common import skew
+from fedskew_common.errors import JobError
+from fedskew_common.messages import Evaluate, Setup, Train
+from fedskew_common.results import MeasureResult
+from fedskew_common.schema import Schema
+from fedskew_common.scores import Scores
+from fedskew_common.seeds import derive_seed
+from fedskew_common.specs import MeasureSpec
+from fedskew_common.state import State
+from fedskew_common.weights import Weights
+from fedskew_server.federation import Answer, Call, Federation, list_reasons
+from fedskew_server.protocols.base import Assignment, Event, Outcome, Steps
+from fedskew_server.protocols.roster import Roster, enrol
+from fedskew_server.protocols.start import transferred_weights
+
+_ORIGINS_AT_ONCE = 10  # Their models wait in memory for their turn to travel.
+
+
+class _Travels(Schema):
+    """A measurement so far: its checkpoint."""
+
+    roster: Roster
+    missing: dict[str, str] = {}
+    lost: list[str] = []
+    """Origins that gave no model."""
+    steps: dict[str, int] = {}
+    scores: dict[str, dict[str, Scores]] = {}
+
+
+def measure(federation: Federation, spec: MeasureSpec, assignment: Assignment) -> Steps:
+    if assignment.checkpoint:
+        travels = _Travels.model_validate(assignment.checkpoint.data)
+        federation.missing = dict(travels.missing)
+    else:
+        travels = _Travels(roster=enrol(federation, Setup(job="measure", model=spec.model), 2))
+    roster = travels.roster
+    wanted = len(roster.sites) if spec.origins == "all" else min(spec.origins, len(roster.sites))
+
+    def checkpoint() -> State:
+        return State(data=travels.model_dump(mode="json") | {"missing": federation.missing})
+
+    if not assignment.checkpoint:
+        yield Event("enrolled", {"clients": roster.members(), "total": wanted}, checkpoint())
+    start = transferred_weights(assignment.start, roster)
+    while origins := _next_origins(travels, spec.seed, wanted):
+        trained = federation.insist(partial(_train, federation, roster, spec, origins, start))
+        travels.lost.extend(name for name in origins if name not in trained)
+        for origin in list(trained):
+            answer = trained.pop(origin)
+            scores = federation.insist(partial(_travel, federation, roster, answer.arrays))
+            travels.steps[origin], travels.scores[origin] = answer.body.steps, scores
+            accuracy = {name: score.accuracy for name, score in scores.items()}
+            progress = {"done": len(travels.scores), "total": wanted}
+            yield Event(
+                "origin", {"origin": origin, "accuracy": accuracy, **progress}, checkpoint()
+            )
+    if not travels.scores:
+        raise JobError(f"No client trained a traveling model ({list_reasons(federation.missing)}).")
+    return Outcome(_result(federation, spec, travels, assignment.job))
+
+
+def _next_origins(travels: _Travels, seed: int, wanted: int) -> list[str]:
+    """In a seeded order, so that the next in line stands in for an origin that is lost."""
+    untried = travels.roster.sites.keys() - travels.scores.keys() - set(travels.lost)
+    ordered = sorted(untried, key=lambda name: derive_seed(seed, "origin", name))
+    return ordered[: min(wanted - len(travels.scores), _ORIGINS_AT_ONCE)]
+
+
+def _train(
+    federation: Federation, roster: Roster, spec: MeasureSpec, origins: list[str], start: Weights
+) -> dict[str, Answer]:
+    # In an outage, wait rather than write off every origin.
+    federation.require_quorum(list(roster.sites))
+    calls = {}
+    for name in origins:
+        request = Train(
+            setup=roster.setup,
+            model_seed=derive_seed(spec.seed, "model"),
+            seed=derive_seed(spec.seed, "travel", name),
+            local=spec.local_training(),
+        )
+        check = partial(roster.sites[name].check_trained, request)
+        calls[name] = Call(request, {"model": start}, {"model": roster.layout}, check)
+    trained = {answer.client: answer for answer in federation.ask(calls, least=0)}
+    federation.require_quorum(list(roster.sites))
+    return trained
+
+
+def _travel(
+    federation: Federation, roster: Roster, arrays: dict[str, Weights]
+) -> dict[str, Scores]:
+    request = Evaluate(setup=roster.setup)
+    calls = {
+        name: Call(request, arrays, check=site.check_scores)
+        for name, site in roster.sites.items()
+        if name not in federation.late  # It would cost a deadline for every origin.
+    }
+    least = min(max(federation.quorum_of(len(roster.sites)), 2), len(calls))
+    return {answer.client: answer.body for answer in federation.ask(calls, least)}
+
+
+def _evidence(travels: _Travels) -> skew.Evidence:
+    sites = [
+        skew.Site(name, site.train_rows, site.test_rows, site.test_groups, site.concentration)
+        for name, site in travels.roster.sites.items()
+    ]
+    reports = {
+        origin: {name: skew.Report(s.accuracy, s.balanced_accuracy) for name, s in scores.items()}
+        for origin, scores in sorted(travels.scores.items())
+    }
+    return skew.Evidence(sites, len(travels.roster.task.classes), reports)
+
+
+def _result(
+    federation: Federation, spec: MeasureSpec, travels: _Travels, job: str
+) -> MeasureResult:
+    diagnosis = skew.diagnose(_evidence(travels), spec.seed)
+    fields = travels.roster.result_fields(job, federation)
+    fields["warnings"] = [*fields["warnings"], *diagnosis.warnings]
+    steps = dict(sorted(travels.steps.items()))
+    citation = (
+        f"Dataskew {diagnosis.dataskew}; {fields['model']}, {len(fields['clients'])} clients,"
+        f" seed {spec.seed}, fedskew {fields['versions']['fedskew']}"
+    )
+    return MeasureResult(**dict(diagnosis) | fields, steps=steps, citation=citation, settings=spec)

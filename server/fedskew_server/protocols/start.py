@@ -1,0 +1,50 @@
+"""A model's starting weights. The server has no torch, so seeded ones come from a client."""
+
+import numpy as np
+
+from fedskew_common.errors import JobError
+from fedskew_common.messages import Initialize
+from fedskew_common.weights import SavedModel, Weights
+from fedskew_server.federation import BelowQuorum, Call, Federation, list_reasons
+from fedskew_server.protocols.roster import Roster
+
+
+def seeded_weights(federation: Federation, roster: Roster, seed: int) -> Weights:
+    call = Call(Initialize(setup=roster.setup, seed=seed), returns={"model": roster.layout})
+
+    def from_first_willing() -> Weights:
+        may_pass = False
+        for name in roster.sites:
+            try:
+                (answer,) = federation.ask({name: call})
+                return answer.arrays["model"]
+            except BelowQuorum as error:
+                may_pass |= error.may_pass
+        reasons = list_reasons(federation.missing)
+        raise BelowQuorum(f"No client gave starting weights ({reasons}).", may_pass)
+
+    return federation.insist(from_first_willing)
+
+
+def transferred_weights(start: SavedModel | None, roster: Roster) -> Weights:
+    """The user's starting weights, less the last layer unless it is for the same classes."""
+    if start is None:
+        return {}
+    head = [tensor.name for tensor in roster.layout if not tensor.buffer][-1].rpartition(".")[0]
+    same_classes = start.card is not None and start.card.task.classes == roster.task.classes
+    weights, unfit = {}, []
+    for tensor in roster.layout:
+        if tensor.name.rpartition(".")[0] == head and not same_classes:
+            continue
+        array = start.weights.get(tensor.name)
+        if array is not None and array.shape == tensor.shape and np.isfinite(array).all():
+            weights[tensor.name] = array.astype(tensor.dtype)
+        elif not tensor.buffer:
+            unfit.append(tensor.name)
+    if unfit or not weights:
+        raise JobError(
+            f"The starting weights do not fit the model {roster.setup.model}: they have no finite"
+            f" tensor of the right shape for {', '.join(unfit[:3]) or 'any layer but the last'}."
+            " Name their architecture with --model."
+        )
+    return weights

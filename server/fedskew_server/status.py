@@ -1,0 +1,31 @@
+"""Who is connected, on what device, and who is slow."""
+
+import statistics
+import time
+
+from fedskew_common.logs import printable
+from fedskew_common.results import ClientStatus
+from fedskew_server.grid import StreamGrid
+from fedskew_server.members import Members
+from fedskew_server.store import Store
+
+
+def client_statuses(members: Members, grid: StreamGrid, store: Store) -> list[ClientStatus]:
+    peers = [(member, grid.peer(member.name)) for member in members.all()]
+    described = (store.last_event("enrolled") or {}).get("clients", {})
+    times = [peer.train_seconds for _, peer in peers if peer.train_seconds is not None]
+    usual = statistics.median_low(times) if times else 0
+    return [
+        ClientStatus(
+            name=member.name,
+            connected=peer.send is not None,
+            last_contact=time.time() if peer.send else member.last_contact,
+            device=printable(peer.hello.device) if peer.hello else None,
+            version=printable(peer.hello.version) if peer.hello else None,
+            train_rows=described.get(member.name, {}).get("train_rows"),
+            train_seconds=peer.train_seconds,
+            slow=(peer.train_seconds or 0) > max(2 * usual, usual + 1),
+            certificate_expires=member.certificate_expires,
+        )
+        for member, peer in peers
+    ]
