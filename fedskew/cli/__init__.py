@@ -1,13 +1,17 @@
 """The `fedskew` command."""
 
+import os
 import sys
 
-from fedskew.cli import data  # noqa: F401  (each module adds its commands)
+# Each module adds its commands.
+from fedskew.cli import data, demo, jobs, members, server, site, status  # noqa: F401
 from fedskew.cli.app import app, stderr
 from fedskew_common.errors import FedskewError, InputError
 
 
 def main() -> None:
+    # gRPC's own log would bury the one line that says what went wrong.
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     try:
         app(prog_name="fedskew")
     except (FedskewError, OSError) as error:

@@ -5,6 +5,8 @@ from typing import Annotated
 import typer
 from rich.console import Console
 
+from fedskew_common import __version__
+
 app = typer.Typer(
     help="Measure how different a federation's data is without seeing it, then train on it.",
     no_args_is_help=True,
@@ -19,3 +21,28 @@ stderr = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, std
 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object on stdout.")]
 Seed = Annotated[int, typer.Option(min=0, help="The same seed gives the same result.")]
+Server = Annotated[
+    str | None,
+    typer.Option(
+        metavar="URL", help="The coordinator.  [default: FEDSKEW_SERVER, or this machine]"
+    ),
+]
+Device = Annotated[str, typer.Option(help="auto, cpu, cuda, cuda:1, mps, ...")]
+JsonLogs = Annotated[
+    bool, typer.Option("--json-logs", envvar="FEDSKEW_JSON_LOGS", help="Log JSON lines.")
+]
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"fedskew {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    pass

@@ -1,0 +1,57 @@
+"""`fedskew demo`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fedskew.cli.app import Device, Json, Seed, app, stderr
+
+
+@app.command()
+def demo(
+    dataset: Annotated[str, typer.Option(help="As SOURCE of `fedskew partition`.")] = "digits",
+    clients: int = 10,
+    alpha: Annotated[float, typer.Option(help="Lower is more skewed.")] = 0.5,
+    strategy: Annotated[str, typer.Option(metavar="NAME")] = "fedavg",
+    rounds: int = 10,
+    seed: Seed = 0,
+    device: Device = "auto",
+    out: Annotated[Path, typer.Option(metavar="DIR", help="For the results.")] = Path(
+        "fedskew-demo"
+    ),
+    as_json: Json = False,
+) -> None:
+    """Split a data set, then measure and train on it, over real gRPC on this machine."""
+    import json
+    import tempfile
+
+    from fedskew.cli.data import show_split
+    from fedskew.cli.follow import check_out, follow, save
+    from fedskew.cli.show import show_result
+    from fedskew.local import LocalFederation
+    from fedskew.partitioning import partition
+    from fedskew_common.specs import MeasureSpec, Spec, TrainSpec
+
+    specs: list[Spec] = [
+        MeasureSpec.parse({"seed": seed}, "Settings"),
+        TrainSpec.parse({"seed": seed, "strategy": strategy.lower(), "rounds": rounds}, "Settings"),
+    ]
+    check_out(out)
+    results = {}
+    with tempfile.TemporaryDirectory(prefix="fedskew-") as shards:
+        stderr.print(f"Dealing {dataset} out to {clients} clients, at alpha {alpha:g}")
+        manifest = partition(dataset, Path(shards), clients=clients, alpha=alpha, seed=seed)
+        if not as_json:
+            show_split(manifest)
+        with stderr.status("Starting the server and the clients"):
+            federation = LocalFederation(shards, device=device)
+        with federation:
+            for spec in specs:
+                job = federation.submit(spec)
+                results[spec.kind] = follow(federation, job)
+                if not as_json:
+                    show_result(spec.kind, results[spec.kind])
+                save(federation, job, results[spec.kind], out)
+    if as_json:
+        print(json.dumps(results))

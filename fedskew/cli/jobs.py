@@ -1,0 +1,88 @@
+"""The commands that run a job: `measure` and `train`."""
+
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from fedskew.cli.app import app, stderr
+from fedskew.cli.options import SETTINGS, with_job_options
+from fedskew_common.errors import InputError
+
+if TYPE_CHECKING:
+    from fedskew.coordinator import Coordinator
+
+Rounds = Annotated[int | None, typer.Option(help="[default: 10]")]
+
+
+@app.command()
+@with_job_options
+def measure(
+    origins: Annotated[
+        str | None,
+        typer.Option(
+            metavar="all|N", help="How many clients send a model; 1 is the paper's.  [default: 10]"
+        ),
+    ] = None,
+    **options: Any,
+) -> None:
+    """Measure Dataskew and NIRo, and say what kind of skew there is."""
+    _run({"kind": "measure", "origins": origins}, options)
+
+
+@app.command()
+@with_job_options
+def train(
+    strategy: Annotated[str, typer.Option(metavar="NAME")] = "fedavg",
+    param: Annotated[
+        list[str] | None, typer.Option(metavar="KEY=VALUE", help="A parameter of the strategy.")
+    ] = None,
+    rounds: Rounds = None,
+    fraction: Annotated[
+        float | None, typer.Option(help="The share of clients that train in a round.  [default: 1]")
+    ] = None,
+    **options: Any,
+) -> None:
+    """Train a model over the federation."""
+    own = {"strategy": strategy.lower(), "params": _params(param or []), "rounds": rounds}
+    _run({"kind": "train", "fraction": fraction, **own}, options)
+
+
+def _params(pairs: list[str]) -> dict[str, str]:
+    for pair in pairs:
+        if "=" not in pair:
+            raise InputError(f"--param {pair} has no value. Write it like --param mu=0.1.")
+    return {key.strip(): value for key, _, value in (pair.partition("=") for pair in pairs)}
+
+
+def _run(own: dict[str, Any], options: dict[str, Any]) -> None:
+    from fedskew.cli.follow import check_out, finish
+    from fedskew_common.specs import SPECS
+
+    settings = own | {name: options[name] for name in SETTINGS if name != "start"}
+    spec = SPECS[own["kind"]].parse(
+        {k: v for k, v in settings.items() if v is not None}, "Settings"
+    )
+    check_out(options["out"])
+    with _connect(options) as coordinator:
+        if options["start"]:
+            spec = spec.model_copy(update={"start": coordinator.upload_weights(options["start"])})
+        finish(coordinator, coordinator.submit(spec), options["out"], options["as_json"])
+
+
+def _connect(options: dict[str, Any]) -> "Coordinator":
+    local = {name: options[name] for name in ("label", "task", "workers")}
+    if options["shards"] is None:
+        from fedskew.coordinator import Coordinator
+
+        if any(local.values()) or options["device"] != "auto":
+            raise InputError(
+                "--label, --task, --device and --workers need --shards. On a server, each site"
+                " chooses its own with `fedskew client`."
+            )
+        return Coordinator(options["server"])
+    if options["server"]:
+        raise InputError("Give --server or --shards, not both.")
+    from fedskew.local import LocalFederation
+
+    with stderr.status("Starting the local federation"):
+        return LocalFederation(options["shards"], device=options["device"], **local)

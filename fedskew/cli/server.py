@@ -1,0 +1,94 @@
+"""`fedskew server`."""
+
+import logging
+import os
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fedskew.cli.app import JsonLogs, app
+from fedskew.defaults import GRPC_ADDRESS, HTTP_ADDRESS, state_folder
+from fedskew_common.errors import InputError
+
+log = logging.getLogger(__name__)
+
+
+@app.command()
+def server(
+    state: Annotated[
+        Path | None,
+        typer.Option(
+            help="For its CA, token and jobs.  [default: FEDSKEW_STATE, or ~/.fedskew/server]"
+        ),
+    ] = None,
+    grpc: Annotated[
+        str, typer.Option(metavar="HOST:PORT", help="Listens for clients.")
+    ] = GRPC_ADDRESS,
+    http: Annotated[
+        str, typer.Option(metavar="HOST:PORT", help="Listens for commands and Prometheus.")
+    ] = HTTP_ADDRESS,
+    public_address: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="HOST:PORT",
+            envvar="FEDSKEW_PUBLIC_ADDRESS",
+            help="Where clients dial, if not at --grpc. Repeat it for several; kits get the first.",
+        ),
+    ] = None,
+    tls: Annotated[
+        bool,
+        typer.Option("--tls", envvar="FEDSKEW_TLS", help="Serve HTTPS, under the federation's CA."),
+    ] = False,
+    tls_cert: Annotated[
+        Path | None, typer.Option(help="Serve HTTPS with this certificate.")
+    ] = None,
+    tls_key: Annotated[Path | None, typer.Option(help="The key of --tls-cert.")] = None,
+    grace: Annotated[
+        float, typer.Option(min=0, help="Seconds that jobs wait for a client whose link broke.")
+    ] = 30,
+    measure_every: Annotated[
+        float | None,
+        typer.Option(
+            min=1,
+            metavar="SECONDS",
+            envvar="FEDSKEW_MEASURE_EVERY",
+            help="Repeat the last measurement this often.",
+        ),
+    ] = None,
+    json_logs: JsonLogs = False,
+) -> None:
+    """Run the aggregation server and the coordinator."""
+    import asyncio
+
+    from fedskew.cli.running import run_until_stopped
+    from fedskew_common import logs
+    from fedskew_common.addresses import Address, is_loopback
+    from fedskew_server.service import Settings, serving
+
+    if bool(tls_cert) != bool(tls_key):
+        raise InputError("--tls-cert and --tls-key go together. Give both.")
+    settings = Settings(
+        state=state or state_folder(),
+        grpc=Address.parse(grpc),
+        http=Address.parse(http),
+        public=[Address.parse(address) for address in public_address or []],
+        token=os.environ.get("FEDSKEW_TOKEN", "").strip() or None,
+        metrics_token=os.environ.get("FEDSKEW_METRICS_TOKEN", "").strip() or None,
+        tls=tls,
+        tls_files=(tls_cert, tls_key) if tls_cert and tls_key else None,
+        grace=grace,
+        measure_every=measure_every,
+    )
+    logs.configure(json_logs)
+
+    async def serve() -> None:
+        async with serving(settings) as running:
+            log.info("Clients dial %s", ", ".join(running.core.public_addresses))
+            token = "FEDSKEW_TOKEN" if settings.token else settings.state / "token"
+            log.info("The coordinator is at %s, and its token in %s", running.url, token)
+            if running.url.startswith("http:") and not is_loopback(settings.http.host):
+                log.warning("Without --tls, callers on other machines send the token unencrypted")
+            await asyncio.Future()
+
+    run_until_stopped(serve())

@@ -1,0 +1,95 @@
+"""Results as the terminal shows them."""
+
+from typing import Any
+
+from rich.console import Console
+from rich.table import Table
+
+from fedskew.cli.app import stdout
+
+_MOST_CLIENTS = 16  # More do not fit a screen; --json has them all.
+_SCORES = {
+    "accuracy": "accuracy",
+    "balanced_accuracy": "balanced",
+    "f1": "macro F1",
+    "kappa": "kappa",
+    "auroc": "AUROC",
+}
+
+
+def show_result(kind: str, result: dict[str, Any]) -> None:
+    stdout.print()
+    {"measure": _show_measurement, "train": _show_training}[kind](result)
+    for client, reason in result["missing_reasons"].items():
+        paragraph(f"Missing {client}: {reason}", style="yellow")
+    for warning in result["warnings"]:
+        paragraph(f"Warning: {warning}", style="yellow")
+
+
+def paragraph(text: str, style: str | None = None) -> None:
+    stdout.print(text, style=style, soft_wrap=not stdout.is_terminal)
+
+
+def table(first: str, *others: str, justify: Any = "right") -> Table:
+    made = Table(box=None, pad_edge=False, header_style="bold")
+    made.add_column(first, overflow="fold")
+    for header in others:
+        made.add_column(header, justify=justify, overflow="fold")
+    return made
+
+
+def print_table(made: Table) -> None:
+    # A log has no width to fit.
+    wide = Console(markup=False, highlight=False, emoji=False, width=250)
+    (stdout if stdout.is_terminal else wide).print(made, soft_wrap=False)
+
+
+def number(value: float | None) -> str:
+    return "-" if value is None else f"{value:.3f}"
+
+
+def _show_measurement(result: dict[str, Any]) -> None:
+    clients = list(result["clients"])
+    shown = clients[:_MOST_CLIENTS]
+    prefix = shown[0].rstrip("0123456789")
+    prefix = prefix if all(name.removeprefix(prefix).isdigit() for name in shown) else ""
+    stdout.print("Accuracy (%) of each origin's model at each client", style="bold")
+    matrix = table("origin", *(name.removeprefix(prefix) for name in shown), "Dataskew")
+    for origin, row in list(result["accuracy"].items())[:_MOST_CLIENTS]:
+        cells = (f"{100 * row[name]:.0f}" if name in row else "-" for name in shown)
+        matrix.add_row(origin, *cells, number(result["by_origin"].get(origin)))
+    print_table(matrix)
+    _say_if_cut(len(clients))
+    stdout.print(
+        f"\nDataskew {number(result['dataskew'])}   noise floor {number(result['noise_floor'])}"
+        f"   NIRo {number(result['niro'])}",
+        style="bold",
+    )
+    for sentence in result["summary"]:
+        paragraph(sentence)
+    paragraph(f"The paper's advice: {result['paper_advice']}")
+    paragraph(f"To cite: {result['citation']}", style="dim")
+
+
+def _show_training(result: dict[str, Any]) -> None:
+    keys = [key for key in _SCORES if result[key] is not None]
+    scores = table("client", "test rows", *(_SCORES[key] for key in keys))
+    for name, client in list(result["by_client"].items())[:_MOST_CLIENTS]:
+        scores.add_row(name, f"{client['rows']:,}", *(number(client[key]) for key in keys))
+    rows = sum(client["rows"] for client in result["by_client"].values())
+    scores.add_row("mean by rows", f"{rows:,}", *(number(result[k]) for k in keys), style="bold")
+    print_table(scores)
+    _say_if_cut(len(result["by_client"]))
+    params = ", ".join(f"{key}={value}" for key, value in result["params"].items())
+    paragraph(
+        f"\nAccuracy {result['accuracy']:.1%} after {len(result['rounds'])} rounds of"
+        f" {result['strategy']}{f' ({params})' if params else ''} on {result['model']}",
+        style="bold",
+    )
+
+
+def _say_if_cut(clients: int) -> None:
+    if clients > _MOST_CLIENTS:
+        stdout.print(
+            f"The first {_MOST_CLIENTS} of {clients} clients; --json has all.", style="dim"
+        )

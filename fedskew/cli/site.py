@@ -1,0 +1,116 @@
+"""The commands of a site: `fedskew client` and `fedskew keygen`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from fedskew.cli.app import Device, JsonLogs, app, stdout
+from fedskew_common.errors import InputError
+
+if TYPE_CHECKING:
+    from fedskew_client.route import Route
+
+
+@app.command()
+def client(
+    kit: Annotated[Path, typer.Option(help="From `fedskew invite`.")],
+    data: Annotated[Path | None, typer.Option(help="The site's shard.")] = None,
+    task: Annotated[Path | None, typer.Option(help="A task file, if not the kit's.")] = None,
+    device: Device = "auto",
+    threads: Annotated[int, typer.Option(min=1, help="Results depend on this number.")] = 1,
+    state: Annotated[
+        Path | None, typer.Option(help="For what the site keeps.  [default: beside the kit]")
+    ] = None,
+    key: Annotated[
+        Path | None, typer.Option(exists=True, dir_okay=False, help="From `fedskew keygen`.")
+    ] = None,
+    address: Annotated[
+        str | None,
+        typer.Option(metavar="HOST:PORT", help="Dial this in place of the kit's address."),
+    ] = None,
+    connect_timeout: Annotated[
+        float, typer.Option(min=0, help="Seconds to try at first. Once joined, it never gives up.")
+    ] = 10,
+    metrics: Annotated[
+        str | None, typer.Option(metavar="HOST:PORT", help="Serve the site's own metrics here.")
+    ] = None,
+    check: Annotated[
+        bool, typer.Option("--check", help="Test the way to the server, and exit.")
+    ] = False,
+    json_logs: JsonLogs = False,
+) -> None:
+    """Join a federation with one shard, and answer its requests."""
+    from fedskew_common import logs
+    from fedskew_common.addresses import Address
+    from fedskew_common.task import load_task
+
+    route = _route(kit, key, state or kit.with_name(f"{kit.stem}.state"), address)
+    if check:
+        _check(route)
+        return
+    if data is None or not data.exists():
+        raise InputError(f"There is no shard{f' at {data}' if data else ''}. Name it with --data.")
+    try:
+        route.state.mkdir(mode=0o700, parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(
+            f"Cannot make {route.state}: {error.strerror}. Name a writable folder with --state."
+        ) from error
+    site_task = load_task(task) if task else route.kit.task
+    logs.configure(json_logs)
+
+    from fedskew.cli.running import run_until_stopped
+    from fedskew_client.app import client_app
+    from fedskew_client.devices import choose_device
+    from fedskew_client.host import Host
+    from fedskew_client.metrics import SiteMetrics
+    from fedskew_client.site import Site
+
+    site = Site(route.kit.name, data, site_task, choose_device(device), route.state)
+    host, counting = Host(threads), SiteMetrics()
+    connection = host.add(site, client_app(site, [counting]), route)
+    if metrics:
+        counting.serve(Address.parse(metrics), lambda: connection.connected)
+    run_until_stopped(host.run(connect_timeout))
+
+
+def _route(kit_file: Path, key: Path | None, state: Path, address: str | None) -> "Route":
+    from fedskew_client.route import Route
+    from fedskew_common.addresses import Address
+    from fedskew_common.kit import Kit
+
+    kit = Kit.load(kit_file)
+    if key:
+        kit = kit.model_copy(update={"key": key.read_text(encoding="utf-8", errors="replace")})
+    kit.check()
+    return Route(kit, state, Address.parse(address) if address else None)
+
+
+def _check(route: "Route") -> None:
+    import asyncio
+
+    from fedskew_client.check import check_membership, check_route
+
+    for line in check_route(route):
+        stdout.print(f"ok  {line}")
+    stdout.print(f"ok  {asyncio.run(check_membership(route))}")
+
+
+@app.command()
+def keygen(
+    name: Annotated[str, typer.Argument(help="The client's name.")],
+    out: Annotated[Path, typer.Option(metavar="DIR")] = Path(),
+) -> None:
+    """Make a site's own key, which never travels, and the request to send in its place."""
+    from fedskew_common.files import write_text
+    from fedskew_common.kit import new_key_and_request
+    from fedskew_common.names import check_name, file_stem
+
+    key_file, request_file = (out / f"{file_stem(check_name(name))}.{e}" for e in ("key", "csr"))
+    if key_file.exists():
+        raise InputError(f"{key_file} exists, and a kit may depend on it. Move it away first.")
+    key, request = new_key_and_request(name)
+    write_text(key_file, key, private=True)
+    write_text(request_file, request)
+    stdout.print(f"Keep {key_file}. Send {request_file} to the server's operator.")

@@ -1,0 +1,81 @@
+"""`fedskew jobs`: the state of a server, or of one job."""
+
+import json
+from datetime import datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from fedskew.cli.app import Json, Server, app, stdout
+from fedskew_common.errors import InputError
+
+if TYPE_CHECKING:
+    from fedskew_common.results import ClientStatus, Job
+
+
+@app.command()
+def jobs(
+    job_id: Annotated[
+        str | None, typer.Argument(metavar="[ID]", help="Follow this job, and show its result.")
+    ] = None,
+    cancel: Annotated[bool, typer.Option("--cancel", help="Stop it, at the clients too.")] = False,
+    resume: Annotated[bool, typer.Option("--resume", help="Go on from its checkpoint.")] = False,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Write its result, and any model, here.")
+    ] = None,
+    limit: Annotated[int, typer.Option(help="How many jobs to list.")] = 20,
+    server: Server = None,
+    as_json: Json = False,
+) -> None:
+    """List the clients and jobs of a server; or follow, cancel or resume one job."""
+    from fedskew.cli.follow import check_out, finish
+    from fedskew.coordinator import Coordinator
+
+    if (job_id is None and (cancel or resume or out)) or (cancel and resume):
+        raise InputError("Give a job's id, and one of --cancel and --resume at most.")
+    with Coordinator(server) as coordinator:
+        if job_id is None:
+            _show_status(coordinator.clients(), coordinator.jobs(limit), as_json)
+        elif cancel:
+            job = coordinator.cancel(job_id)
+            print(job.model_dump_json() if as_json else f"Cancelled {job.id}. --resume goes on.")
+        else:
+            check_out(out)
+            job = coordinator.resume(job_id) if resume else coordinator.job(job_id)
+            finish(coordinator, job, out, as_json)
+
+
+def _show_status(clients: list["ClientStatus"], jobs: list["Job"], as_json: bool) -> None:
+    from fedskew.cli.show import print_table, table
+
+    if as_json:
+        print(json.dumps({"clients": clients, "jobs": jobs}, default=lambda r: r.model_dump()))
+        return
+    members = table("client", "state", "device", "rows", "last training", justify="left")
+    for client in clients:
+        gone = f"lost {_time(client.last_contact)}" if client.last_contact else "never joined"
+        seconds = "" if client.train_seconds is None else f"{client.train_seconds:.1f} s"
+        members.add_row(
+            client.name,
+            "connected" if client.connected else gone,
+            client.device,
+            f"{client.train_rows:,}" if client.train_rows else "",
+            f"{seconds} (slow)" if client.slow else seconds,
+        )
+    work = table("job", "kind", "state", "submitted", "", justify="left")
+    for job in jobs:
+        work.add_row(job.id, job.spec.kind, job.state, _time(job.created), job.error)
+    for made, empty in (
+        (members, "No clients yet. `fedskew invite NAME` writes a kit for one."),
+        (work, "No jobs yet. `fedskew measure` starts one."),
+    ):
+        if made.row_count:
+            print_table(made)
+        else:
+            stdout.print(empty)
+        stdout.print()
+
+
+def _time(seconds: float) -> str:
+    return f"{datetime.fromtimestamp(seconds):%Y-%m-%d %H:%M}"

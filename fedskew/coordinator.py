@@ -1,0 +1,220 @@
+"""A typed client for the coordinator's HTTP API."""
+
+import os
+import ssl
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Self
+from urllib.parse import quote
+
+import httpx
+
+from fedskew.defaults import HTTP_ADDRESS, state_folder
+from fedskew.pretrained import weights_file
+from fedskew_common.addresses import is_loopback
+from fedskew_common.errors import FedskewError, InputError, JobError
+from fedskew_common.files import replacing
+from fedskew_common.kit import Kit, new_key_and_request
+from fedskew_common.names import check_name
+from fedskew_common.results import (
+    ClientStatus,
+    Job,
+    JobEvent,
+    MeasureResult,
+    Progress,
+    TrainResult,
+)
+from fedskew_common.specs import MeasureSpec, Spec, TrainSpec
+
+OUTAGE_SECONDS = 300
+
+OnEvent = Callable[[JobEvent], None]
+
+
+class ServerDown(FedskewError):
+    pass
+
+
+class Coordinator:
+    """A running server. Its URL, token and CA default to FEDSKEW_SERVER, _TOKEN and _CA."""
+
+    def __init__(
+        self, url: str | None = None, token: str | None = None, ca: str | Path | None = None
+    ) -> None:
+        self.url = url or os.environ.get("FEDSKEW_SERVER") or f"http://{HTTP_ADDRESS}"
+        local = is_loopback(_host_of(self.url))
+        token = token or os.environ.get("FEDSKEW_TOKEN") or (_kept_token() if local else None)
+        if token and not (token.isascii() and token.isprintable()):
+            raise InputError("The token must be one line of ASCII. Check FEDSKEW_TOKEN.")
+        self._http = httpx.Client(
+            base_url=f"{self.url.rstrip('/')}/v1",
+            headers={"Authorization": f"Bearer {token.strip()}"} if token else {},
+            verify=_trust(ca or os.environ.get("FEDSKEW_CA")),
+            trust_env=not local,  # A proxy cannot reach our loopback.
+            timeout=httpx.Timeout(60, connect=5),
+        )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._http.close()
+
+    def measure(self, *, on_event: OnEvent | None = None, **settings: Any) -> MeasureResult:
+        """Measure the federation and wait for the result. `settings` are MeasureSpec's."""
+        spec = MeasureSpec.parse(self._with_upload(settings), "Settings")
+        return MeasureResult.model_validate(self.wait(self.submit(spec).id, on_event))
+
+    def train(self, *, on_event: OnEvent | None = None, **settings: Any) -> TrainResult:
+        """Train and wait for the result. `settings` are TrainSpec's."""
+        spec = TrainSpec.parse(self._with_upload(settings), "Settings")
+        return TrainResult.model_validate(self.wait(self.submit(spec).id, on_event))
+
+    def submit(self, spec: Spec) -> Job:
+        body = spec.model_dump(mode="json", exclude_unset=True) | {"kind": spec.kind}
+        return Job.model_validate(self._call("POST", "/jobs", json=body))
+
+    def wait(self, job_id: str, on_event: OnEvent | None = None) -> dict[str, Any]:
+        """Follow a job to its end, through restarts of the server, and return its result."""
+        job, after = self.job(job_id), 0
+        while True:
+            answer = self._call_patiently(f"{_path(job_id)}/events", after=after, wait=20)
+            progress = Progress.model_validate(answer)
+            job = progress.job
+            for event in progress.events:
+                after = event.number
+                if on_event:
+                    on_event(event)
+            if job.ended and not progress.events:
+                break
+        if job.state != "done":
+            raise JobError(
+                f"Job {job_id} {f'failed: {job.error}' if job.error else 'was cancelled.'}"
+            )
+        result: dict[str, Any] = self._call_patiently(f"{_path(job_id)}/result")
+        return result
+
+    def job(self, job_id: str) -> Job:
+        return Job.model_validate(self._call("GET", _path(job_id)))
+
+    def jobs(self, limit: int = 100) -> list[Job]:
+        return [Job.model_validate(j) for j in self._call("GET", "/jobs", params={"limit": limit})]
+
+    def cancel(self, job_id: str) -> Job:
+        return Job.model_validate(self._call("POST", f"{_path(job_id)}/cancel"))
+
+    def resume(self, job_id: str) -> Job:
+        return Job.model_validate(self._call("POST", f"{_path(job_id)}/resume"))
+
+    def download_model(self, job_id: str, path: str | Path) -> Path:
+        with (
+            self._request("GET", f"{_path(job_id)}/model") as response,
+            replacing(Path(path)) as scratch,
+            scratch.open("wb") as file,
+        ):
+            file.writelines(response.iter_bytes())
+        return Path(path)
+
+    def upload_weights(self, source: str | Path) -> str:
+        """Send a safetensors file, or a hub's model by name. Returns the id for a job's `start`."""
+        with weights_file(str(source)).open("rb") as file:
+            return str(self._call("POST", "/weights", content=file)["id"])
+
+    def clients(self) -> list[ClientStatus]:
+        return [ClientStatus.model_validate(client) for client in self._call("GET", "/clients")]
+
+    def invite(
+        self,
+        name: str,
+        *,
+        signing_request: str | None = None,
+        address: str | None = None,
+        days: float = 365,
+    ) -> Kit:
+        """A new client's kit. Its key is made here, unless the site sent a signing request."""
+        key = None
+        if signing_request is None:
+            key, signing_request = new_key_and_request(check_name(name))
+        body = {"name": name, "signing_request": signing_request, "address": address, "days": days}
+        return Kit.model_validate(self._call("POST", "/clients", json=body) | {"key": key})
+
+    def revoke(self, name: str) -> None:
+        self._call("POST", "/revocations", json={"name": name})
+
+    def _with_upload(self, settings: dict[str, Any]) -> dict[str, Any]:
+        start = settings.get("start")
+        return settings | {"start": self.upload_weights(start)} if start else settings
+
+    def _call_patiently(self, path: str, **params: int) -> Any:
+        give_up = time.monotonic() + OUTAGE_SECONDS
+        while True:
+            try:
+                return self._call("GET", path, params=params)
+            except ServerDown as error:
+                if time.monotonic() >= give_up:
+                    raise ServerDown(
+                        f"{error} It has been away for {OUTAGE_SECONDS} s. The job is kept, and"
+                        " `fedskew jobs ID` follows it again."
+                    ) from error
+                time.sleep(0.5)
+
+    def _call(self, method: str, path: str, **arguments: Any) -> Any:
+        with self._request(method, path, **arguments) as response:
+            return self._json(response) if response.read() else None
+
+    @contextmanager
+    def _request(self, method: str, path: str, **arguments: Any) -> Iterator[httpx.Response]:
+        try:
+            with self._http.stream(method, path, **arguments) as response:
+                if response.status_code in (502, 503, 504):
+                    raise ServerDown(f"{self.url} answers {response.status_code}.")
+                if not response.is_success:
+                    response.read()
+                    kind = InputError if response.is_client_error else FedskewError
+                    raise kind(self._json(response).get("detail", response.reason_phrase))
+                yield response
+        except httpx.TransportError as error:
+            raise ServerDown(
+                f"No coordinator answers at {self.url} ({error}). Check that `fedskew server` runs,"
+                " that this is its --http address, and with TLS that FEDSKEW_CA names its CA."
+            ) from error
+
+    def _json(self, response: httpx.Response) -> Any:
+        try:
+            return response.json()
+        except ValueError as error:
+            raise InputError(
+                f"{self.url} answers {response.status_code}, but is not a fedskew coordinator."
+                " Check --server."
+            ) from error
+
+
+def _path(job_id: str) -> str:
+    return f"/jobs/{quote(job_id, safe='')}"
+
+
+def _host_of(url: str) -> str:
+    try:
+        parsed = httpx.URL(url)
+        if parsed.scheme in ("http", "https") and parsed.host:
+            return parsed.host
+    except httpx.InvalidURL:
+        pass
+    raise InputError(f"{url!r} is not a coordinator's URL. Write it like http://{HTTP_ADDRESS}.")
+
+
+def _kept_token() -> str | None:
+    path = state_folder() / "token"
+    return path.read_text(encoding="utf-8").strip() if path.exists() else None
+
+
+def _trust(ca: str | Path | None) -> ssl.SSLContext | bool:
+    try:
+        return ssl.create_default_context(cafile=ca) if ca else True
+    except OSError as error:
+        raise InputError(f"{ca} is not a CA certificate. Give the server's ca.crt.") from error

@@ -1,0 +1,58 @@
+"""A worker process of a local federation: it hosts the clients that its parent hands it."""
+
+import asyncio
+import logging
+import os
+import signal
+import sys
+import threading
+
+from fedskew_common.errors import InputError
+
+_CONNECT_SECONDS = 60
+
+
+def main() -> None:
+    # Ctrl-C is the parent's to handle.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    # Whatever a plug-in prints must not reach the line that the parent reads.
+    to_parent = os.fdopen(os.dup(sys.stdout.fileno()), "w", encoding="utf-8")
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
+    logging.basicConfig(level=logging.ERROR, format="%(message)s")
+
+    import torch
+
+    from fedskew.workers import Orders, Readiness
+    from fedskew_client.app import client_app
+    from fedskew_client.devices import choose_device
+    from fedskew_client.host import Host
+    from fedskew_client.route import Route
+    from fedskew_client.site import Site
+
+    line = sys.stdin.buffer.readline()
+    if not line:
+        return
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    orders, host = Orders.model_validate_json(line), Host()
+    try:
+        device = choose_device(orders.device)
+        if device.type == "cuda" and device.index is None:
+            device = torch.device("cuda", orders.number % torch.cuda.device_count())
+        for client in orders.clients:
+            site = Site(client.kit.name, client.data, client.kit.task, device, client.state)
+            host.add(site, client_app(site), Route(client.kit, client.state))
+    except InputError as error:
+        print(Readiness(error=str(error)).model_dump_json(), file=to_parent, flush=True)
+        os._exit(2)
+    print(Readiness().model_dump_json(), file=to_parent, flush=True)
+    asyncio.run(host.run(_CONNECT_SECONDS))
+
+
+def _exit_with_parent() -> None:
+    """The pipe closes however the parent ends."""
+    os.read(sys.stdin.fileno(), 1)
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    main()
