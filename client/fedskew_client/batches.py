@@ -34,7 +34,8 @@ class Inputs:
             stop_if_cancelled()
             batch = self._take(positions)
             if batch.dtype == torch.uint8:
-                batch = batch.permute(0, 3, 1, 2).float().div_(255)
+                # Contiguous, as users' models often call .view().
+                batch = batch.permute(0, 3, 1, 2).contiguous().float().div_(255)
             elif shift is not None:
                 batch[:, : shift.shape[1]].sub_(shift[0]).div_(shift[1]).nan_to_num_(0)
             yield positions, batch

@@ -21,9 +21,10 @@ def lenet(task: Task) -> nn.Module:
         raise Refusal("lenet needs images of at least 16 x 16; try the model auto")
     channels, *size = task.input_shape
     flat = 16 * math.prod(((side - 4) // 2 - 4) // 2 for side in size)
-    return nn.Sequential(
-        *(nn.Conv2d(channels, 6, 5), nn.ReLU(), nn.MaxPool2d(2)),
-        *(nn.Conv2d(6, 16, 5), nn.ReLU(), nn.MaxPool2d(2)),
+    # Pooling before ReLU gives the paper's function with a quarter of the ReLUs.
+    return _channels_last(
+        *(nn.Conv2d(channels, 6, 5), nn.MaxPool2d(2), nn.ReLU()),
+        *(nn.Conv2d(6, 16, 5), nn.MaxPool2d(2), nn.ReLU()),
         nn.Flatten(),
         *(nn.Linear(flat, 120), nn.ReLU(), nn.Linear(120, 84), nn.ReLU()),
         nn.Linear(84, len(task.classes)),
@@ -41,9 +42,9 @@ def cnn(task: Task) -> nn.Module:
         convolution = nn.Conv2d(channels, filters, 3, padding=1)
         # torch's default shrinks the signal at each layer, and a deep stack then learns nothing.
         nn.init.kaiming_normal_(convolution.weight, nonlinearity="relu")
-        layers += [convolution, nn.ReLU(), nn.MaxPool2d(2, ceil_mode=True)]
+        layers += [convolution, nn.MaxPool2d(2, ceil_mode=True), nn.ReLU()]
         channels, height, width = filters, math.ceil(height / 2), math.ceil(width / 2)
-    return nn.Sequential(*layers, *_dense(channels * height * width, len(task.classes)))
+    return _channels_last(*layers, *_dense(channels * height * width, len(task.classes)))
 
 
 def mlp(task: Task) -> nn.Module:
@@ -52,6 +53,12 @@ def mlp(task: Task) -> nn.Module:
 
 def logistic(task: Task) -> nn.Module:
     return nn.Sequential(nn.Flatten(), nn.Linear(math.prod(task.input_shape), len(task.classes)))
+
+
+def _channels_last(*layers: nn.Module) -> nn.Module:
+    """Pooling is several times quicker in this memory layout."""
+    model: nn.Module = nn.Sequential(*layers).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return model
 
 
 def _dense(features: int, classes: int) -> list[nn.Module]:

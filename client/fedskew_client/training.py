@@ -8,6 +8,7 @@ from torch import nn
 
 from fedskew_client.batches import Inputs
 from fedskew_client.hooks.base import Hook
+from fedskew_client.optimizers import Optimizer
 from fedskew_client.refusal import Refusal
 from fedskew_common.scaling import Scaling
 from fedskew_common.scores import Scores, score
@@ -29,7 +30,7 @@ def train(hook: Hook, examples: Examples, local: LocalTraining, seed: int) -> tu
     model, labels = hook.model.train(), examples.labels
     torch.manual_seed(seed)
     hook.before_training(labels, local)
-    optimizer = _optimizer(model, local)
+    optimizer = Optimizer(model, local)
     criterion = nn.CrossEntropyLoss(_class_weights(examples) if local.class_weighted else None)
     # Summed on the device: reading each step's loss would make a GPU wait.
     total = torch.zeros((), device=labels.device)
@@ -37,7 +38,7 @@ def train(hook: Hook, examples: Examples, local: LocalTraining, seed: int) -> tu
     while epochs < local.epochs or steps < local.min_steps:
         order = torch.randperm(len(labels))
         for positions, x in examples.inputs.batches(order, local.batch_size, examples.scaling):
-            model.zero_grad()
+            optimizer.clear_gradients()
             loss = hook.loss(x, labels[positions], criterion)
             loss.backward()
             hook.before_step()
@@ -48,14 +49,6 @@ def train(hook: Hook, examples: Examples, local: LocalTraining, seed: int) -> tu
     if not (total.isfinite() and all(weight.isfinite().all() for weight in model.parameters())):
         raise Refusal("its training diverged; lower the learning rate")
     return steps, max(total.item() / steps, 0)
-
-
-def _optimizer(model: nn.Module, local: LocalTraining) -> torch.optim.Optimizer:
-    if local.optimizer == "adam":
-        return torch.optim.Adam(model.parameters(), local.lr, weight_decay=local.weight_decay)
-    return torch.optim.SGD(
-        model.parameters(), local.lr, local.momentum, weight_decay=local.weight_decay
-    )
 
 
 def _class_weights(examples: Examples) -> torch.Tensor:

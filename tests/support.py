@@ -1,0 +1,68 @@
+"""Small federations for tests."""
+
+import asyncio
+import threading
+import time
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+
+from fedskew_client.app import client_app
+from fedskew_client.devices import make_repeatable
+from fedskew_client.site import Site
+from fedskew_common.shards import find_shards
+from fedskew_server.federation import Federation
+from fedskew_server.memory import MemoryGrid
+from fedskew_server.protocols import Assignment, run_to_end, steps_of
+
+CPU = torch.device("cpu")
+
+
+def write_blobs(folder, clients=3, rows=80, classes=3, seed=0):
+    """Easy tabular shards, a cloud of points for each class. Returns their paths by name."""
+    folder.mkdir(parents=True, exist_ok=True)
+    rng = np.random.default_rng(seed)
+    centres = 2 * rng.normal(size=(classes, 6))
+    for number in range(clients):
+        y = np.arange(rows + 8 * number) % classes
+        x = (centres[y] + rng.normal(size=(len(y), 6))).astype(np.float32)
+        np.savez(folder / f"client-{number:02}.npz", x=x, y=y)
+    return find_shards(folder)
+
+
+def sites_of(paths, state, task=None):
+    return [Site(name, path, task, CPU, state / name) for name, path in paths.items()]
+
+
+def run_in_memory(sites, spec, *, mods=None, on_event=lambda event: None, **assignment):
+    """Run a job on the real ClientApps, with no network. `mods` are lists by client name."""
+    make_repeatable()
+    grid = MemoryGrid([client_app(site, (mods or {}).get(site.name, ())) for site in sites])
+    return run_to_end(
+        steps_of(Federation(grid, spec), spec, Assignment("job", **assignment)), on_event
+    )
+
+
+def wait_until(condition, seconds=60):
+    give_up = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < give_up, "the condition never came true"
+        time.sleep(0.02)
+    return value
+
+
+@contextmanager
+def in_background(coroutine):
+    """Run a coroutine in a thread. Yields its future, and cancels it on the way out."""
+    loop = asyncio.new_event_loop()
+    task = loop.create_task(coroutine)
+    thread = threading.Thread(
+        target=loop.run_until_complete, args=[asyncio.wait([task])], daemon=True
+    )
+    thread.start()
+    try:
+        yield task
+    finally:
+        loop.call_soon_threadsafe(task.cancel)
+        thread.join(30)
