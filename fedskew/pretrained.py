@@ -22,11 +22,11 @@ def weights_file(source: str) -> Path:
 
 
 def _download(name: str) -> Path:
-    import huggingface_hub
+    from huggingface_hub import constants, hf_hub_download
 
-    huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY = True
+    constants.HF_HUB_DISABLE_TELEMETRY = True
     try:
-        return Path(huggingface_hub.hf_hub_download(name, "model.safetensors"))
+        return Path(hf_hub_download(name, "model.safetensors"))
     except Exception as error:  # The hub's errors share no base class.
         raise InputError(
             f"Cannot fetch model.safetensors of {name} from Hugging Face ({type(error).__name__})."

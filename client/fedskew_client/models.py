@@ -1,87 +1,91 @@
-"""The models that a job can name. Each is a function from a task to a module that gives logits."""
+"""The models that a job can name: the built-in ones, and those that the site has registered."""
 
-import math
-from collections.abc import Callable
+import inspect
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
 from torch import nn
 
+from fedskew_client.architectures import BUILT_IN
 from fedskew_client.refusal import Refusal
+from fedskew_common.plugins import find_plugins, load_plugin
 from fedskew_common.task import Task
 from fedskew_common.weights import Layout, Tensor, Weights
 
-ModelBuilder = Callable[[Task], nn.Module]
+log = logging.getLogger(__name__)
 
 _LENET_SIZES = ((28, 28), (32, 32))
-
-
-def lenet(task: Task) -> nn.Module:
-    """The Dataskew paper's model."""
-    if task.kind != "image" or min(task.input_shape[1:]) < 16:
-        raise Refusal("lenet needs images of at least 16 x 16; try the model auto")
-    channels, *size = task.input_shape
-    flat = 16 * math.prod(((side - 4) // 2 - 4) // 2 for side in size)
-    # Pooling before ReLU gives the paper's function with a quarter of the ReLUs.
-    return _channels_last(
-        *(nn.Conv2d(channels, 6, 5), nn.MaxPool2d(2), nn.ReLU()),
-        *(nn.Conv2d(6, 16, 5), nn.MaxPool2d(2), nn.ReLU()),
-        nn.Flatten(),
-        *(nn.Linear(flat, 120), nn.ReLU(), nn.Linear(120, 84), nn.ReLU()),
-        nn.Linear(84, len(task.classes)),
-    )
-
-
-def cnn(task: Task) -> nn.Module:
-    """For images of any size: halves them until they are at most 4 x 4."""
-    if task.kind != "image":
-        raise Refusal("cnn needs images; try the model auto")
-    channels, height, width = task.input_shape
-    layers: list[nn.Module] = []
-    while max(height, width) > 4:
-        filters = 32 if layers else 16
-        convolution = nn.Conv2d(channels, filters, 3, padding=1)
-        # torch's default shrinks the signal at each layer, and a deep stack then learns nothing.
-        nn.init.kaiming_normal_(convolution.weight, nonlinearity="relu")
-        layers += [convolution, nn.MaxPool2d(2, ceil_mode=True), nn.ReLU()]
-        channels, height, width = filters, math.ceil(height / 2), math.ceil(width / 2)
-    return _channels_last(*layers, *_dense(channels * height * width, len(task.classes)))
-
-
-def mlp(task: Task) -> nn.Module:
-    return nn.Sequential(*_dense(math.prod(task.input_shape), len(task.classes)))
-
-
-def logistic(task: Task) -> nn.Module:
-    return nn.Sequential(nn.Flatten(), nn.Linear(math.prod(task.input_shape), len(task.classes)))
-
-
-def _channels_last(*layers: nn.Module) -> nn.Module:
-    """Pooling is several times quicker in this memory layout."""
-    model: nn.Module = nn.Sequential(*layers).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-    return model
-
-
-def _dense(features: int, classes: int) -> list[nn.Module]:
-    return [nn.Flatten(), nn.Linear(features, 64), nn.ReLU(), nn.Linear(64, classes)]
-
-
-BUILT_IN: dict[str, ModelBuilder] = {"lenet": lenet, "cnn": cnn, "mlp": mlp, "logistic": logistic}
 
 
 def model_name(wish: str, task: Task) -> str:
     if wish != "auto":
         return wish
-    if task.kind == "table":
+    if len(task.input_shape) != 3:
         return "mlp"
-    return "lenet" if task.size in _LENET_SIZES else "cnn"
+    return "lenet" if task.input_shape[1:] in _LENET_SIZES else "cnn"
 
 
 def build_model(name: str, task: Task, seed: int = 0) -> nn.Module:
     """On the CPU, so that a seed gives the same weights whatever device trains them."""
     if name not in BUILT_IN:
-        raise Refusal(f"it has no model {name!r} (it has {', '.join(BUILT_IN)})")
+        return _own_model(name, task, seed)
     torch.manual_seed(seed)
     return BUILT_IN[name](task)
+
+
+def check_model(name: str, model: nn.Module, rows: torch.Tensor, classes: int) -> None:
+    """Try it on a few rows, so that a misfit stops a job at its start and says why."""
+    with _scrubbed("its models cannot be listed"):
+        shadowed = name in BUILT_IN and name in find_plugins("models")
+    if shadowed:
+        raise Refusal(f"its own model {name!r} has the name of a built-in one; rename it")
+    if not any(parameter.requires_grad for parameter in model.parameters()):
+        raise Refusal(f"its model {name!r} has no parameters to train")
+    with _scrubbed(f"its model {name!r} fails on rows of shape {tuple(rows.shape[1:])}"):
+        logits = model.eval()(rows.cpu())
+    if not isinstance(logits, torch.Tensor):
+        gives = f"a {type(logits).__name__}"
+    elif logits.shape != (len(rows), classes):
+        gives = f"shape {tuple(logits.shape)} for {len(rows)} rows"
+    else:
+        return
+    raise Refusal(
+        f"its model {name!r} gives {gives}; it must give a tensor of logits, {classes} a row,"
+        " one for each class"
+    )
+
+
+def _own_model(name: str, task: Task, seed: int) -> nn.Module:
+    with _scrubbed("its models cannot be listed"):
+        registered = find_plugins("models")
+    if name not in registered:
+        raise Refusal(
+            f"it has no model {name!r} (it has {', '.join([*BUILT_IN, *registered])}); install the"
+            " model's package there, or set FEDSKEW_MODELS"
+        )
+    with _scrubbed(f"its model {name!r} cannot be imported"):
+        build = load_plugin(registered[name])
+    if isinstance(build, nn.Module):
+        raise Refusal(f"its model {name!r} is already built; register its class, or a function")
+    # After the import, which may draw random numbers, but only the first time.
+    torch.manual_seed(seed)
+    with _scrubbed(f"its model {name!r} cannot be built"):
+        model = build(task=task) if "task" in inspect.signature(build).parameters else build()
+    if not isinstance(model, nn.Module):
+        raise Refusal(f"its model {name!r} is a {type(model).__name__}, not a torch.nn.Module")
+    return model
+
+
+@contextmanager
+def _scrubbed(what: str) -> Iterator[None]:
+    """The text of a plug-in's error may quote data or paths, so only the site's log has it."""
+    try:
+        yield
+    except Exception as error:
+        log.exception("%s", what)
+        raise Refusal(f"{what} ({type(error.__cause__ or error).__name__}); see its log") from error
 
 
 def layout_of(model: nn.Module) -> Layout:

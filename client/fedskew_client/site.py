@@ -15,7 +15,14 @@ from fedskew_client import training
 from fedskew_client.batches import Inputs
 from fedskew_client.devices import describe_device
 from fedskew_client.hooks import Hook, find_hook
-from fedskew_client.models import build_model, layout_of, load_weights, model_name, weights_of
+from fedskew_client.models import (
+    build_model,
+    check_model,
+    layout_of,
+    load_weights,
+    model_name,
+    weights_of,
+)
 from fedskew_client.refusal import Refusal
 from fedskew_client.run_state import RunStates
 from fedskew_common import __version__
@@ -69,7 +76,10 @@ class Site:
             self._loaded = None
         shard, task = self.shard, self._task_for(request.setup)
         name = model_name(request.setup.model, task)
-        layout = layout_of(build_model(name, task))
+        model = build_model(name, task)
+        _, rows = next(self._load().train.batches(torch.tensor([0, 0]), 2, None))
+        check_model(name, model, rows, len(task.classes))
+        layout = layout_of(model)
         if layout_bytes(layout) > MAX_MODEL_BYTES:
             raise Refusal(f"{name} is over the limit of {MAX_MODEL_BYTES >> 20} MB for this task")
         labels = np.concatenate([shard.train.y, shard.test.y])

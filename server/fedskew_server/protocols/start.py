@@ -27,14 +27,19 @@ def seeded_weights(federation: Federation, roster: Roster, seed: int) -> Weights
 
 
 def transferred_weights(start: SavedModel | None, roster: Roster) -> Weights:
-    """The user's starting weights, less the last layer unless it is for the same classes."""
+    """The user's starting weights, less the head unless it is for the same classes."""
     if start is None:
         return {}
-    head = [tensor.name for tensor in roster.layout if not tensor.buffer][-1].rpartition(".")[0]
-    same_classes = start.card is not None and start.card.task.classes == roster.task.classes
+    earlier = start.card.task if start.card else None
+    if earlier and earlier.columns != roster.task.columns:
+        raise JobError(
+            "The starting weights were trained on other columns than this task's. Give the sites"
+            " the task that they were trained with, or leave --start out."
+        )
+    head = None if earlier and earlier.classes == roster.task.classes else _head(roster)
     weights, unfit = {}, []
     for tensor in roster.layout:
-        if tensor.name.rpartition(".")[0] == head and not same_classes:
+        if tensor.name.rpartition(".")[0] == head:
             continue
         array = start.weights.get(tensor.name)
         if array is not None and array.shape == tensor.shape and np.isfinite(array).all():
@@ -48,3 +53,10 @@ def transferred_weights(start: SavedModel | None, roster: Roster) -> Weights:
             " Name their architecture with --model."
         )
     return weights
+
+
+def _head(roster: Roster) -> str:
+    """The last layer with an output for each class. A user's module may define others after it."""
+    trained = [tensor for tensor in roster.layout if not tensor.buffer]
+    by_class = [tensor for tensor in trained if tensor.shape[:1] == (len(roster.task.classes),)]
+    return (by_class or trained)[-1].name.rpartition(".")[0]
