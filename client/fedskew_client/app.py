@@ -6,6 +6,9 @@ from collections.abc import Callable, Sequence
 from flwr.app import Context, Error, Message
 from flwr.clientapp import ClientApp
 
+from fedskew_client.audit import audit
+from fedskew_client.noise import add_noise
+from fedskew_client.policy import Policy, enforce
 from fedskew_client.refusal import Cancelled, Refusal
 from fedskew_client.site import Site
 from fedskew_common import messages
@@ -20,9 +23,14 @@ Handler = Callable[[Message, Context], Message]
 Mod = Callable[[Message, Context, Handler], Message]
 
 
-def client_app(site: Site, mods: Sequence[Mod] = ()) -> ClientApp:
+def client_app(site: Site, mods: Sequence[Mod] = (), policy: Policy | None = None) -> ClientApp:
     """`mods` see every reply, scrubbed errors included; the first is outermost."""
-    app = ClientApp(mods=[*mods, scrub_errors(site.name)])
+    guards = [audit(site.state), scrub_errors(site.name)]
+    if policy:
+        guards.append(enforce(policy, lambda: site.shard))
+        if policy.noise:
+            guards.append(add_noise(policy.noise, lambda: site.shard, site.state))
+    app = ClientApp(mods=[*mods, *guards])
 
     @app.query("identify")
     def identify(message: Message, context: Context) -> Message:

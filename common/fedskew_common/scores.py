@@ -27,6 +27,8 @@ class Scores(Schema):
     auroc: Fraction | None = None
     """For two classes, where the site holds both."""
     loss: Loss | None = None
+    noise_scale: float = Field(default=0, ge=0, le=1e12)
+    """Of the Laplace noise that the site added to its accuracy."""
 
 
 def score(

@@ -17,6 +17,9 @@ def client(
     kit: Annotated[Path, typer.Option(help="From `fedskew invite`.")],
     data: Annotated[Path | None, typer.Option(help="The site's shard.")] = None,
     task: Annotated[Path | None, typer.Option(help="A task file, if not the kit's.")] = None,
+    policy: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="What may leave the site, as TOML.")
+    ] = None,
     device: Device = "auto",
     threads: Annotated[int, typer.Option(min=1, help="Results depend on this number.")] = 1,
     state: Annotated[
@@ -41,10 +44,12 @@ def client(
     json_logs: JsonLogs = False,
 ) -> None:
     """Join a federation with one shard, and answer its requests."""
+    from fedskew_client.policy import load_policy
     from fedskew_common import logs
     from fedskew_common.addresses import Address
     from fedskew_common.task import load_task
 
+    site_policy = load_policy(policy) if policy else None
     route = _route(kit, key, state or kit.with_name(f"{kit.stem}.state"), address)
     if check:
         _check(route)
@@ -69,7 +74,7 @@ def client(
 
     site = Site(route.kit.name, data, site_task, choose_device(device), route.state)
     host, counting = Host(threads), SiteMetrics()
-    connection = host.add(site, client_app(site, [counting]), route)
+    connection = host.add(site, client_app(site, [counting], site_policy), route)
     if metrics:
         counting.serve(Address.parse(metrics), lambda: connection.connected)
     run_until_stopped(host.run(connect_timeout))

@@ -17,10 +17,11 @@ from fedskew_server.protocols.base import Assignment, Event, Outcome, Steps
 from fedskew_server.protocols.roster import Roster, enrol
 from fedskew_server.protocols.start import transferred_weights
 
+MAX_SCORES = 40_000  # Origins times clients.
 _ORIGINS_AT_ONCE = 10  # Their models wait in memory for their turn to travel.
 
 
-class _Travels(Schema):
+class Travels(Schema):
     """A measurement so far: its checkpoint."""
 
     roster: Roster
@@ -30,15 +31,34 @@ class _Travels(Schema):
     steps: dict[str, int] = {}
     scores: dict[str, dict[str, Scores]] = {}
 
+    def evidence(self) -> skew.Evidence:
+        sites = [
+            skew.Site(name, site.train_rows, site.test_rows, site.test_groups, site.concentration)
+            for name, site in self.roster.sites.items()
+        ]
+        reports = {
+            origin: {
+                name: skew.Report(score.accuracy, score.balanced_accuracy, score.noise_scale)
+                for name, score in scores.items()
+            }
+            for origin, scores in self.scores.items()
+        }
+        return skew.Evidence(sites, len(self.roster.task.classes), reports)
+
 
 def measure(federation: Federation, spec: MeasureSpec, assignment: Assignment) -> Steps:
     if assignment.checkpoint:
-        travels = _Travels.model_validate(assignment.checkpoint.data)
+        travels = Travels.model_validate(assignment.checkpoint.data)
         federation.missing = dict(travels.missing)
     else:
-        travels = _Travels(roster=enrol(federation, Setup(job="measure", model=spec.model), 2))
+        travels = Travels(roster=enrol(federation, Setup(job="measure", model=spec.model), 2))
     roster = travels.roster
     wanted = len(roster.sites) if spec.origins == "all" else min(spec.origins, len(roster.sites))
+    if wanted * len(roster.sites) > MAX_SCORES:
+        raise JobError(
+            f"{wanted} origins at {len(roster.sites)} clients make more than {MAX_SCORES:,} scores."
+            f" Ask for at most {MAX_SCORES // len(roster.sites)} origins."
+        )
 
     def checkpoint() -> State:
         return State(data=travels.model_dump(mode="json") | {"missing": federation.missing})
@@ -63,7 +83,7 @@ def measure(federation: Federation, spec: MeasureSpec, assignment: Assignment) -
     return Outcome(_result(federation, spec, travels, assignment.job))
 
 
-def _next_origins(travels: _Travels, seed: int, wanted: int) -> list[str]:
+def _next_origins(travels: Travels, seed: int, wanted: int) -> list[str]:
     """In a seeded order, so that the next in line stands in for an origin that is lost."""
     untried = travels.roster.sites.keys() - travels.scores.keys() - set(travels.lost)
     ordered = sorted(untried, key=lambda name: derive_seed(seed, "origin", name))
@@ -103,27 +123,26 @@ def _travel(
     return {answer.client: answer.body for answer in federation.ask(calls, least)}
 
 
-def _evidence(travels: _Travels) -> skew.Evidence:
-    sites = [
-        skew.Site(name, site.train_rows, site.test_rows, site.test_groups, site.concentration)
-        for name, site in travels.roster.sites.items()
-    ]
-    reports = {
-        origin: {name: skew.Report(s.accuracy, s.balanced_accuracy) for name, s in scores.items()}
-        for origin, scores in sorted(travels.scores.items())
-    }
-    return skew.Evidence(sites, len(travels.roster.task.classes), reports)
-
-
-def _result(
-    federation: Federation, spec: MeasureSpec, travels: _Travels, job: str
-) -> MeasureResult:
-    diagnosis = skew.diagnose(_evidence(travels), spec.seed)
+def _result(federation: Federation, spec: MeasureSpec, travels: Travels, job: str) -> MeasureResult:
+    diagnosis = skew.diagnose(travels.evidence(), spec.seed)
     fields = travels.roster.result_fields(job, federation)
     fields["warnings"] = [*fields["warnings"], *diagnosis.warnings]
     steps = dict(sorted(travels.steps.items()))
-    citation = (
-        f"Dataskew {diagnosis.dataskew}; {fields['model']}, {len(fields['clients'])} clients,"
-        f" seed {spec.seed}, fedskew {fields['versions']['fedskew']}"
-    )
+    citation = _citation(diagnosis, spec, list(steps.values()), travels.roster)
     return MeasureResult(**dict(diagnosis) | fields, steps=steps, citation=citation, settings=spec)
+
+
+def _citation(
+    diagnosis: skew.Diagnosis, spec: MeasureSpec, steps: list[int], roster: Roster
+) -> str:
+    """The value with all that it depends on."""
+    low, high = diagnosis.interval
+    origins = f"median of {len(steps)} origins" if len(steps) > 1 else "one origin"
+    model = roster.setup.model + (f" from weights {spec.start[:12]}" if spec.start else "")
+    trained = f"{min(steps)}" + (f" to {max(steps)}" if max(steps) > min(steps) else "")
+    clients = len(set().union(*diagnosis.accuracy.values()))
+    return (
+        f"Dataskew {diagnosis.dataskew:.3f} (95% interval {low:.3f} to {high:.3f}; {origins},"
+        f" {clients} clients; {model}, {trained} steps of {spec.optimizer} at rate {spec.lr:g},"
+        f" batch {spec.batch_size}; seed {spec.seed}; fedskew {roster.versions['fedskew']})"
+    )

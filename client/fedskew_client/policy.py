@@ -1,0 +1,106 @@
+"""What a site lets the server ask of it, and what it holds back."""
+
+import math
+import tomllib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Literal
+
+from flwr.app import Context, Message
+from flwr.clientapp.typing import ClientAppCallable, Mod
+from pydantic import Field
+
+from fedskew_client.noise import Noise
+from fedskew_client.refusal import Refusal
+from fedskew_common.errors import InputError
+from fedskew_common.messages import Describe, Description, JobRequest, Train, Trained
+from fedskew_common.records import body_of, pack, request_of
+from fedskew_common.scaling import ColumnSums
+from fedskew_common.schema import Schema
+from fedskew_common.shards import Shard
+
+
+class Policy(Schema):
+    version: Literal[1] = 1
+    jobs: list[Literal["measure", "train"]] = ["measure", "train"]
+    origin: bool = True
+    """Whether the site trains a traveling model. If not, a measurement takes no weights from it."""
+    max_epochs: int | None = Field(default=None, ge=1)
+    min_rows: int = Field(default=1, ge=1)
+    """The least rows behind any number that the site reports."""
+    label_number: bool = True
+    """Whether the site sends its label concentration."""
+    noise: Noise | None = None
+
+
+def load_policy(path: Path) -> Policy:
+    try:
+        values = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}. Give the path of a policy file.") from None
+    except ValueError as error:
+        raise InputError(f"{path} is not TOML in UTF-8: {error}") from None
+    return Policy.parse(values, str(path))
+
+
+def enforce(policy: Policy, shard: Callable[[], Shard]) -> Mod:
+    """Refuse what the policy forbids, and strip from replies what it withholds."""
+
+    def mod(message: Message, context: Context, call_next: ClientAppCallable) -> Message:
+        request = request_of(message)
+        if not isinstance(request, JobRequest):
+            return call_next(message, context)
+        if request.setup.job not in policy.jobs:
+            raise Refusal(f"its policy does not allow {request.setup.job} jobs")
+        if isinstance(request, Describe):
+            # Describing rereads a changed file, so the rows are counted afterwards.
+            reply = call_next(message, context)
+            _require_rows(policy, shard())
+            return _with_body(reply, _minimised(policy, body_of(reply, Description)))
+        _require_rows(policy, shard())
+        if not isinstance(request, Train):
+            return call_next(message, context)
+        reply = call_next(_with_body(message, _allowed(policy, request, shard())), context)
+        if policy.noise:
+            return _with_body(reply, body_of(reply, Trained).model_copy(update={"loss": None}))
+        return reply
+
+    return mod
+
+
+def _require_rows(policy: Policy, shard: Shard) -> None:
+    if min(len(shard.train), len(shard.test)) < policy.min_rows:
+        raise Refusal("its training or test part has fewer rows than its policy will report on")
+
+
+def _allowed(policy: Policy, request: Train, shard: Shard) -> Train:
+    if request.setup.job == "measure" and not policy.origin:
+        raise Refusal("its policy declines to be an origin; it still scores the others' models")
+    if policy.max_epochs is None:
+        return request
+    local = request.local
+    if local.epochs > policy.max_epochs:
+        raise Refusal(f"its policy caps epochs at {policy.max_epochs}; ask for no more")
+    # A least number of steps would otherwise add epochs past the cap.
+    most_steps = policy.max_epochs * math.ceil(len(shard.train) / local.batch_size)
+    local = local.model_copy(update={"min_steps": min(local.min_steps, most_steps)})
+    return request.model_copy(update={"local": local})
+
+
+def _minimised(policy: Policy, description: Description) -> Description:
+    if policy.noise or not policy.label_number:
+        description = description.model_copy(update={"concentration": None})
+    if sums := description.column_sums:
+        # The sum of a column that is nearly all missing is one person's value.
+        enough = [count >= policy.min_rows for count in sums.count]
+        kept = {
+            name: [value if keep else 0 for value, keep in zip(values, enough, strict=True)]
+            for name, values in sums
+        }
+        description = description.model_copy(update={"column_sums": ColumnSums(**kept)})
+    return description
+
+
+def _with_body(message: Message, body: Schema) -> Message:
+    message.content = pack(body, message.content.array_records)
+    return message
