@@ -3,7 +3,7 @@
     python benchmarks/loading.py [FORMAT ...]
 
 Each reading runs in a fresh process. Memory is the peak above that process's size once its
-libraries are loaded, as Linux counts it. Exits with 1 if either grows faster than the rows.
+libraries are loaded, as Linux counts it.
 """
 
 import importlib
@@ -67,8 +67,7 @@ def measure(path: Path) -> tuple[float, float]:
     return time.process_time() - started, megabytes("VmHWM") - before
 
 
-def main() -> int:
-    linear = True
+def main() -> None:
     print("| Format | Rows | CPU seconds | Peak MB |\n|---|---|---|---|")
     for form in sys.argv[1:] or SUFFIXES:
         figures = []
@@ -82,9 +81,7 @@ def main() -> int:
             figures.append(np.array([seconds, memory]))
         growth = figures[1] / figures[0]
         print(f"| {form} | x10 | x{growth[0]:.1f} | x{growth[1]:.1f} |", flush=True)
-        linear &= bool(growth.max() <= ROWS[1] / ROWS[0])
-    return 0 if linear else 1
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

@@ -92,8 +92,8 @@ def lines(report: Inspection) -> Iterator[str]:
 
 
 def _task_in_words(task: Task) -> str:
-    shape = "the image size" if task.kind == "image" else "columns and categories"
-    return f"the names of the classes, and {shape}"
+    rows = {"image": "image size", "table": "columns and categories", "tensor": "rows' shape"}
+    return f"the names of the classes, and the {rows[task.kind]}"
 
 
 def _columns(shard: Shard) -> Iterator[tuple[str, str]]:

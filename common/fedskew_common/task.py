@@ -34,11 +34,14 @@ Name = Annotated[
 ]
 Names = Annotated[list[Name], Field(max_length=MAX_COLUMNS)]
 Side = Annotated[int, Field(ge=1, le=MAX_SIDE)]
+Shape = Annotated[
+    tuple[Annotated[int, Field(ge=1, le=2**24)], ...], Field(min_length=1, max_length=5)
+]
 
 
 def fold(text: str) -> str:
     """What names and values are matched by: no case, no stray spaces, and `1.0` as `1`."""
-    text = " ".join(unicodedata.normalize("NFC", text).split()).casefold()
+    text = " ".join(unicodedata.normalize("NFKC", text).split()).casefold()
     if number := _DECIMAL.fullmatch(text):
         sign, whole, fraction = number.groups("")
         whole, fraction = whole.lstrip("0"), fraction.rstrip("0")
@@ -70,7 +73,7 @@ class Column(Schema):
 
 
 class Reading(Schema):
-    """How one site's table is saved."""
+    """How one site's data is saved."""
 
     encoding: Name = "utf-8"
     decimal: Literal[".", ","] | None = None
@@ -79,11 +82,13 @@ class Reading(Schema):
     """The column names of a file that has none."""
     sheet: Name | None = None
     """Of a workbook; by default its first."""
+    loader: Name | None = None
+    """A plug-in that reads the shard in place of fedskew."""
 
 
 class Task(Schema):
     version: Literal[1] = 1
-    kind: Literal["image", "table"]
+    kind: Literal["image", "table", "tensor"]
     label: Name | None = None
     classes: list[Name] = Field(min_length=1, max_length=MAX_CLASSES)
     numbered: bool = False
@@ -96,6 +101,8 @@ class Task(Schema):
     channels: Literal[1, 3] | None = None
     pixel_range: tuple[float, float] | None = None
     """The values that become black and white in images of more than 8 bits."""
+    shape: Shape | None = None
+    """Of one tensor row, which reaches the model as a loader gives it."""
 
     # These stay at the site, and may differ between sites.
     group: Name | None = None
@@ -113,6 +120,10 @@ class Task(Schema):
             raise ValueError("a table task needs columns, and has no size or channels")
         if self.kind == "table" and self.input_shape[0] > MAX_FEATURES:
             raise ValueError(f"columns and categories make more than {MAX_FEATURES:,} features")
+        if (self.kind == "tensor") != bool(self.shape):
+            raise ValueError("a tensor task needs a shape, and no other kind has one")
+        if self.shape and (self.columns or self.size or self.channels):
+            raise ValueError("a tensor task has no columns, size or channels")
         if self.pixel_range and self.pixel_range[0] >= self.pixel_range[1]:
             raise ValueError("pixel_range is [lowest, highest]")
         if strangers := sorted(self.aliases.keys() - set(self.classes)):
@@ -130,7 +141,9 @@ class Task(Schema):
 
     @property
     def input_shape(self) -> tuple[int, ...]:
-        """One row as a model takes it: (channels, height, width) or (features,)."""
+        """One row as a model takes it: (channels, height, width), (features,), or `shape`."""
+        if self.shape:
+            return self.shape
         if self.size and self.channels:
             return (self.channels, *self.size)
         return (self.numeric_features + sum(len(column.categories) for column in self.columns),)

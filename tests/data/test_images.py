@@ -44,6 +44,7 @@ def test_clutter_and_upper_case_suffixes_change_nothing(tmp_path):
     for junk in (".DS_Store", "cat/._p0_0.png", "dog/Thumbs.db", "__MACOSX/cat/a.png", "cat/n.txt"):
         (root / junk).parent.mkdir(parents=True, exist_ok=True)
         (root / junk).write_text("junk")
+    (root / "cat" / "loop").symlink_to(root)
     shard = read_shard(root)
     assert (shard.sha256, shard.task) == (clean.sha256, clean.task)
     assert "n.txt" in shard.warnings[0]

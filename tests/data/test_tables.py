@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from fedskew_common.errors import ShardError
+from fedskew_common.errors import ShardError, TaskMismatch
 from fedskew_common.shards import draft_task, read_inputs, read_shard, sheets, tables
 from fedskew_common.task import Column, Reading, Task
 
@@ -150,6 +150,7 @@ def test_the_site_hears_row_and_column_and_the_server_no_cell(tmp_path, row, sai
     with pytest.raises(ShardError) as caught:
         read_shard(written(tmp_path, f"Title\ny,c,n\n0,a,1\n\n{row}\n0,a,2\n"), TASK)
     assert said in str(caught.value)
+    assert isinstance(caught.value, TaskMismatch) == ("cells" not in said)
     assert not any(word in caught.value.public for word in ("secret", "234", "1e99", "site.csv"))
 
 

@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from fedskew_common.errors import InputError, ShardError
+from fedskew_common.errors import InputError, ShardError, TaskMismatch
 from fedskew_common.shards import draft_task, federation_task, find_shards, read_shard
 from fedskew_common.task import Column, Reading, Task, fold, load_task, save_task
 
@@ -20,6 +20,7 @@ def test_fold_merges_spellings_and_nothing_else():
     assert {fold(text) for text in ("1", "1.0", " 1,00", "+01", "1.")} == {"1"}
     assert {fold(text) for text in ("0", "-0.0", ".0")} == {"0"}
     assert fold("SU\u0308D  Ost") == "süd ost"
+    assert fold("\N{FULLWIDTH LATIN CAPITAL LETTER A}") == "a"
     different = ["10", "1", "-1", "0.1", "1.01", ".", "-", "9007199254740993", "9007199254740992"]
     assert len({fold(text) for text in different}) == len(different)
 
@@ -55,6 +56,8 @@ def test_site_settings_are_not_shared():
         ({"aliases": {"0": ["1"]}}, "twice"),
         ({"kind": "image"}, "needs size"),
         ({"kind": "image", "columns": [], "channels": 1, "size": [9999, 1]}, "2048"),
+        ({"kind": "tensor"}, "needs a shape"),
+        ({"kind": "tensor", "shape": [3]}, "has no columns"),
         ({"lable": "y"}, "'lable' is unknown"),
         ({"version": 2}, "version"),
     ],
@@ -62,6 +65,13 @@ def test_site_settings_are_not_shared():
 def test_bad_tasks_are_refused(change, said):
     with pytest.raises(InputError, match=said):
         Task.parse(TABLE | change, "task")
+
+
+def test_only_a_loader_reads_tensors(tmp_path):
+    task = Task(kind="tensor", classes=["a", "b"], shape=(2, 50))
+    assert task.input_shape == (2, 50)
+    with pytest.raises(ShardError, match='loader = "NAME"'):
+        read_shard(site(tmp_path), task)
 
 
 def test_a_bad_task_file_names_the_cause(tmp_path):
@@ -135,7 +145,7 @@ def test_one_odd_site_does_not_stop_the_federation(tmp_path):
     (tmp_path / "broken.csv").write_text("")
     task, _ = federation_task(list(find_shards(tmp_path).values()), "y")
     assert [column.name for column in task.columns] == ["c", "n"]
-    with pytest.raises(ShardError) as caught:
+    with pytest.raises(TaskMismatch) as caught:
         read_shard(tmp_path / "narrow.csv", task)
     assert caught.value.public == "its table lacks the column 'c'"
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fedskew_common.errors import InputError, ShardError
+from fedskew_common.errors import InputError, ShardError, TaskMismatch
 from fedskew_common.files import replacing
 from fedskew_common.shards.contents import (
     Contents,
@@ -139,7 +139,7 @@ def checked_rows(x: NDArray[Any], source: object) -> NDArray[Any]:
 def fitted(x: NDArray[Any], task: Task, source: object) -> NDArray[Any]:
     """Checked rows in the task's shape."""
     if (x.ndim == 4) != (task.kind == "image") or (x.ndim == 2 and x.shape[1:] != task.input_shape):
-        raise ShardError(
+        raise TaskMismatch(
             f"{source}: x has rows of shape {x.shape[1:]}, but the {task.kind} task needs "
             f"{task.input_shape}. Use the task that was made for this data.",
             _MISFIT,
@@ -214,6 +214,6 @@ def _missing(xs: list[NDArray[Any]], task: Task) -> dict[str, int]:
         return {}
     counts = np.sum([np.isnan(x).sum(axis=0) for x in xs], axis=0)
     if counts[task.numeric_features :].any():
-        raise ShardError("x has NaN where the task has one-hot categories. Use zeros.", _MISFIT)
+        raise TaskMismatch("x has NaN where the task has one-hot categories. Use zeros.", _MISFIT)
     names = [column.name for column in task.columns if column.type == "number"]
     return {name: int(count) for name, count in zip(names, counts, strict=False) if count}

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from fedskew_common.errors import ShardError
+from fedskew_common.errors import TaskMismatch
 from fedskew_common.shards.sheets import Sheet
 from fedskew_common.task import fold
 
@@ -77,7 +77,7 @@ def _decimal_mark(sheet: Sheet, unclear: pd.Series, shown: list[str]) -> str:
     usual = "," if sheet.form == "semicolons" else "."
     if not shown and unclear.str.contains(usual, regex=False).all():
         return usual
-    raise ShardError(
+    raise TaskMismatch(
         f"{sheet.where(unclear.index[0], unclear.name)}: {unclear.iloc[0]!r} may be a decimal or "
         "thousands. Name the decimal mark: --decimal, or in the task under [reading], as in "
         'decimal = ",".',
@@ -85,8 +85,8 @@ def _decimal_mark(sheet: Sheet, unclear: pd.Series, shown: list[str]) -> str:
     )
 
 
-def _not_a_number(sheet: Sheet, cells: pd.Series, row: int, problem: str) -> ShardError:
-    return ShardError(
+def _not_a_number(sheet: Sheet, cells: pd.Series, row: int, problem: str) -> TaskMismatch:
+    return TaskMismatch(
         f"{sheet.where(row, cells.name)}: {cells[row][:60]!r} {problem}. Correct it; or if it "
         "means no value, add it to the task's `missing` (--missing); or make the column a "
         "category (--category).",

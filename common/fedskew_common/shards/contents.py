@@ -8,7 +8,7 @@ from typing import Any, Protocol, runtime_checkable
 import numpy as np
 from numpy.typing import NDArray
 
-from fedskew_common.errors import ShardError
+from fedskew_common.errors import ShardError, TaskMismatch
 from fedskew_common.shards.holdout import Numbers, hold_out
 from fedskew_common.shards.shard import Part, Rows, Shard
 from fedskew_common.task import Task
@@ -94,7 +94,7 @@ def listed(names: Iterable[object], most: int = 12) -> str:
 
 
 def unknown_class(where: str, label: str, classes: Sequence[str]) -> ShardError:
-    return ShardError(
+    return TaskMismatch(
         f"{where}: {label!r} is not one of the task's classes ({listed(classes)}). "
         "Correct it, or add it to the task's classes or aliases.",
         "its shard has a label that is not among the task's classes",
@@ -102,7 +102,7 @@ def unknown_class(where: str, label: str, classes: Sequence[str]) -> ShardError:
 
 
 def multi_label(evidence: str) -> ShardError:
-    return ShardError(
+    return TaskMismatch(
         f"{evidence}. Multi-label data is not supported: give each row one class, "
         "or run one yes/no task for each label.",
         "its shard is multi-label",

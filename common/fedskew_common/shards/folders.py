@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import ImageOps
 
-from fedskew_common.errors import InputError, ShardError
+from fedskew_common.errors import InputError, ShardError, TaskMismatch
 from fedskew_common.shards.contents import Contents, multi_label, number_groups, unknown_class
 from fedskew_common.shards.images import ImageFiles, is_deep, opened
 from fedskew_common.shards.limits import MAX_ROWS, require_at_most
@@ -192,7 +192,7 @@ def _matched(files: list[_File], pattern: str) -> NDArray[np.str_]:
     for file in files:
         match = search(file.path.relative_to(file.folder).as_posix())
         if not match:
-            raise ShardError(
+            raise TaskMismatch(
                 f"{file.path} does not match the pattern {pattern!r}. Rename it, or widen that.",
                 "one of its file names does not match the grouping pattern",
             )

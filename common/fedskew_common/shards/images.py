@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from fedskew_common.errors import ShardError
+from fedskew_common.errors import ShardError, TaskMismatch
 from fedskew_common.shards.holdout import Numbers
 from fedskew_common.shards.limits import MAX_PIXELS, require_at_most
 from fedskew_common.shards.paths import refuse_dicom
@@ -115,7 +115,7 @@ def _pixels(image: Image.Image, task: Task) -> Pixels:
 
 def _pixel_range(path: Path, task: Task) -> tuple[float, float]:
     if task.pixel_range is None:
-        raise ShardError(
+        raise TaskMismatch(
             f"{path} has more than 8 bits a pixel. Say in the task which values are black and "
             "white, as in pixel_range = [0, 4095].",
             "its images have more than 8 bits, and the task has no pixel_range",
@@ -128,7 +128,7 @@ def _scaled(image: Image.Image, path: Path, task: Task) -> Image.Image:
     values = np.nan_to_num(np.asarray(image, dtype=np.float32))
     levels = ((values - low) * (255 / (high - low))).round().clip(0, 255).astype(np.uint8)
     if levels.min() == 255 and values.min() > high:
-        raise ShardError(
+        raise TaskMismatch(
             f"{path} has values from {values.min():g} to {values.max():g}, so the task's "
             f"pixel_range, [{low:g}, {high:g}], turns all of it white. Widen the range.",
             "its images lie outside the task's pixel_range",

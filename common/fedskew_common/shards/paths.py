@@ -27,6 +27,7 @@ DICOM = {".dcm", ".dicom", ".ima"}
 _OTHER_SHEETS = {".xls", ".ods", ".numbers"}
 # A .txt beside shards is a note. An .xls is a site, which should hear why it cannot be read.
 _SHARDS = {".npz"} | TEXT - {".txt"} | EXCEL | PARQUET | _OTHER_SHEETS
+_CLUTTER = {"__macosx", "thumbs.db", "desktop.ini", "lost+found"}
 
 Format = Literal["npz", "table", "folder", "image"]
 
@@ -52,6 +53,8 @@ def format_of(path: Path) -> Format:
 
 
 def is_dicom(path: Path) -> bool:
+    if not path.is_file():
+        return False
     with path.open("rb") as file:
         return path.suffix.lower() in DICOM or file.read(132)[128:] == b"DICM"
 
@@ -67,7 +70,7 @@ def refuse_dicom(path: Path) -> None:
 
 def hidden(name: str) -> bool:
     """Dot files, Office's lock files, and what file managers leave behind."""
-    return name.startswith((".", "~$")) or name.lower() in {"__macosx", "thumbs.db", "desktop.ini"}
+    return name.startswith((".", "~$")) or name.lower() in _CLUTTER
 
 
 def entries(folder: Path) -> list[Path]:
@@ -82,7 +85,10 @@ def files_under(folder: Path) -> Iterator[Path]:
         raise error
 
     for parent, folders, names in os.walk(folder, onerror=fail, followlinks=True):
-        folders[:] = sorted(name for name in folders if not hidden(name))
+        # A link to a folder above would never end.
+        here = Path(parent).resolve()
+        below = (name for name in folders if not here.is_relative_to((here / name).resolve()))
+        folders[:] = sorted(name for name in below if not hidden(name))
         yield from (Path(parent, name) for name in sorted(names) if not hidden(name))
 
 

@@ -5,10 +5,10 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from fedskew_common.errors import ShardError
+from fedskew_common.errors import ShardError, TaskMismatch
 from fedskew_common.shards.arrays import array_contents, checked_rows, fitted, load_npz
 from fedskew_common.shards.contents import Contents
-from fedskew_common.shards.paths import format_of
+from fedskew_common.shards.paths import Format, format_of
 from fedskew_common.shards.shard import Rows, Shard
 from fedskew_common.task import Task
 
@@ -21,7 +21,7 @@ def read_shard(path: Path, task: Task | None = None) -> Shard:
 
 def read_contents(path: Path, task: Task | None, by: str | None = None) -> Contents:
     with readable(path):
-        form = format_of(path)
+        form = _format(path, task)
         if form == "npz":
             return array_contents(load_npz(path, by), task, path, by)
         if form == "table":
@@ -40,7 +40,7 @@ def read_contents(path: Path, task: Task | None, by: str | None = None) -> Conte
 def read_inputs(path: Path, task: Task) -> tuple[Rows, list[str]]:
     """Rows to predict for, and a name for each: its row number, position or file name."""
     with readable(path):
-        form = format_of(path)
+        form = _format(path, task)
         if form == "npz":
             arrays = load_npz(path)
             x = next(arrays[name] for name in ("x", "x_test", "x_train") if name in arrays)
@@ -62,6 +62,16 @@ def readable(path: Path) -> Iterator[None]:
         raise ShardError(f"{path} cannot be read: {error}") from None
 
 
+def _format(path: Path, task: Task | None) -> Format:
+    if task and task.kind == "tensor":
+        raise ShardError(
+            f"The task is for tensors, so only a loader can read {path}. Name one in the task "
+            'under [reading], as in loader = "NAME".',
+            "its task is for tensors, and names no loader",
+        )
+    return format_of(path)
+
+
 def _of_kind(task: Task | None, kind: str, path: Path) -> Task:
     if task is None:
         raise ShardError(
@@ -70,7 +80,7 @@ def _of_kind(task: Task | None, kind: str, path: Path) -> Task:
             "its shard is a table, and it has no task",
         )
     if task.kind != kind:
-        raise ShardError(
+        raise TaskMismatch(
             f"{path} is {kind} data, but the task is for {task.kind}s. Check both paths.",
             f"its shard is not {task.kind} data",
         )

@@ -9,11 +9,12 @@ from pathlib import Path
 from typing import Literal
 from xml.etree.ElementTree import ParseError
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from fedskew_common.errors import ShardError
+from fedskew_common.errors import ShardError, TaskMismatch
 from fedskew_common.shards.contents import listed, multi_label
 from fedskew_common.shards.limits import MAX_ROWS, MAX_TABLE_BYTES, require_at_most
 from fedskew_common.shards.paths import EXCEL, PARQUET
@@ -37,7 +38,7 @@ class Sheet:
 
     def column(self, name: str) -> pd.Series:
         if fold(name) not in self.names:
-            raise ShardError(
+            raise TaskMismatch(
                 f"{self.path} has no column {name!r}. It has {listed(self.names.values(), 30)}. "
                 "If that is not its header, give the column names (--header) or the sheet "
                 "(--sheet) to `fedskew task`.",
@@ -80,8 +81,12 @@ def read_sheet(
     marks = {mark.lower() + zero for mark in missing for zero in ("", ".0", ",0")}
     names: dict[str, str] = {}
     columns = {}
+    filled = np.zeros(len(body), dtype=bool)
+    # Each column is freed once it is tidied. Popping from a data frame would take quadratic time.
+    raw = dict(body.items())
+    del body
     for at, written in enumerate(header):
-        cells = body.pop(at).fillna("").str.strip()
+        cells = raw.pop(at).fillna("").str.strip()
         name = " ".join(written.split())
         if not name:
             if (cells != "").any():
@@ -91,8 +96,8 @@ def read_sheet(
         else:
             names[fold(name)] = name
             columns[fold(name)] = cells.mask(cells.str.lower().isin(marks), "")
+            filled |= (columns[fold(name)] != "").to_numpy()
     table = pd.DataFrame(columns, copy=False)
-    filled = (table != "").any(axis=1)
     table = table if filled.all() else table[filled]
     if table.empty:
         raise ShardError(
@@ -121,9 +126,10 @@ def _find_header(
 
 def _require_width(path: Path, header: Sequence[str], width: int) -> None:
     if len(header) != width:
-        raise ShardError(
+        raise TaskMismatch(
             f"{path} has {width} columns, but the task's header names {len(header)}. "
-            "Give one name for each."
+            "Give one name for each.",
+            "its table has other columns than its task's header names",
         )
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from fedskew_common.errors import ShardError
+from fedskew_common.errors import ShardError, TaskMismatch
 from fedskew_common.shards.cells import distinct, numbers
 from fedskew_common.shards.contents import Contents, listed, multi_label, unknown_class
 from fedskew_common.shards.holdout import Numbers
@@ -106,7 +106,7 @@ def _categories(sheet: Sheet, column: Column) -> Numbers:
     for code, value in enumerate(values):
         if value not in known:
             row = cells.index[(codes == code).argmax()]
-            raise ShardError(
+            raise TaskMismatch(
                 f"{sheet.where(row, column.name)}: {cells[row][:60]!r} is not one of its "
                 f"categories ({listed(column.categories)}). Correct it, or add it to every "
                 "site's task.",
@@ -121,9 +121,9 @@ def _ids(sheet: Sheet, name: str) -> tuple[Numbers, list[str]]:
     try:
         cells = sheet.column(name)
     except ShardError as error:
-        raise ShardError(str(error), public) from None
+        raise TaskMismatch(str(error), public) from None
     if (blank := cells == "").any():
-        raise ShardError(
+        raise TaskMismatch(
             f"{sheet.where(blank.idxmax(), name)} is empty. Every row needs a value there.", public
         )
     return distinct(cells)
