@@ -6,12 +6,11 @@ from typing import Literal
 import numpy as np
 from scipy import special
 
-from fedskew_common.skew.evidence import Matrix
+from fedskew_common.skew.evidence import Mask, Matrix
 from fedskew_common.skew.metrics import Floats
 from fedskew_common.skew.signals import (
     LEVEL,
     Signals,
-    balanced_units,
     pooled_concentration,
     score_signal,
     site_concentration,
@@ -23,6 +22,8 @@ UNEQUAL_SIZES = 0.5
 """Sizes count as skewed when their standard deviation is this share of their mean."""
 NEARLY_EVEN = 0.05
 """Labels count as even when moving this share of the rows would make them so."""
+NO_LEAD = 0.05
+"""Of the most that uneven labels can lift accuracy above balanced accuracy."""
 
 
 @dataclass(frozen=True)
@@ -55,22 +56,29 @@ def find_cause(matrix: Matrix, signals: Signals) -> Cause:
     if signals.p_value > LEVEL:
         return Cause(label=False, feature=False)
     pool = signals.accuracy.pool
-    reach = _distance_from_even(site_concentration(matrix), matrix.classes)
-    slack = np.nan_to_num(reach + np.average(reach[pool], weights=matrix.test_units[pool]), nan=1)
-    beyond_labels = score_signal(
-        matrix.accuracy, matrix.test_units, matrix.noise_scale, pool, slack
-    )
-    feature = min(signals.balanced.p_value, beyond_labels.p_value) <= LEVEL
+    feature = signals.balanced.p_value <= LEVEL or _beyond_labels(matrix, pool, 2)
     if signals.labels.p_value <= LEVEL:
         comparable = (signals.balanced.weight[-1, pool] > 0).all()
         return Cause(label=True, feature=True if feature else False if comparable else None)
-    if _even(matrix, signals):
+    if _even(matrix, pool):
         return Cause(label=False, feature=True)
-    if feature:
+    same_classes = _favour_same_classes(matrix, pool)
+    # Clients that are equally uneven, in the same direction, leave labels less room to differ.
+    if feature or (same_classes and _beyond_labels(matrix, pool, 0.5)):
         return Cause(label=None, feature=True)
-    if _different_classes(matrix, signals):
-        return Cause(label=True, feature=None)
-    return Cause(label=None, feature=None)
+    return Cause(label=True if same_classes is False else None, feature=None)
+
+
+def _beyond_labels(matrix: Matrix, pool: Mask, times: float) -> bool:
+    """Whether accuracies differ by more than this many times the labels' distance from even.
+
+    Labels alone can move a client's accuracy from the pooled one by its own distance plus the
+    pool's, and no more.
+    """
+    own = np.nan_to_num(_distance_from_even(site_concentration(matrix), matrix.classes), nan=1)
+    slack = times * (own + np.average(own[pool], weights=matrix.test_units[pool])) / 2
+    signal = score_signal(matrix.accuracy, matrix.test_units, matrix.noise_scale, pool, slack)
+    return signal.p_value <= LEVEL
 
 
 def _distance_from_even(concentration: Floats | float, classes: int) -> Floats:
@@ -78,9 +86,9 @@ def _distance_from_even(concentration: Floats | float, classes: int) -> Floats:
     return np.asarray(np.minimum(np.sqrt((classes - 1) * concentration) / 2, 1))
 
 
-def _even(matrix: Matrix, signals: Signals) -> bool:
+def _even(matrix: Matrix, pool: Mask) -> bool:
     """Whether every client's labels are even, and so the same."""
-    pool, classes = signals.accuracy.pool, matrix.classes
+    classes = matrix.classes
     if np.isnan(matrix.concentration[pool]).any():
         return False
     pearson = (classes - 1) * (matrix.all_units * matrix.concentration)[pool].sum()
@@ -89,17 +97,17 @@ def _even(matrix: Matrix, signals: Signals) -> bool:
     return bool(by_chance or distance <= NEARLY_EVEN)
 
 
-def _different_classes(matrix: Matrix, signals: Signals) -> bool:
-    """Whether equally uneven clients favour different classes."""
-    pool = signals.accuracy.pool
-    differences = np.abs(matrix.accuracy - matrix.balanced)[:, pool]
-    if np.isnan(differences).all():
-        return bool(pooled_concentration(matrix, pool) > 0.99)
-    if balanced_units(matrix)[pool].all():
-        # Every client holds every class, and accuracy moves where balanced accuracy does not.
-        moves = [np.abs(s.gap[:-1, pool]).mean() for s in (signals.accuracy, signals.balanced)]
-        return bool(moves[0] > 2 * moves[1])
-    # The two scores agree when a client's classes are equally common. Uneven clients then lack
-    # some of the task's classes, which others hold.
-    distance = _distance_from_even(pooled_concentration(matrix, pool), matrix.classes)
-    return bool(np.nanmean(differences) < distance / 10)
+def _favour_same_classes(matrix: Matrix, pool: Mask) -> bool | None:
+    """Whether the same classes are common everywhere; None if the scores to tell are withheld.
+
+    A model favours the classes that are common at its origin. If the same ones are common
+    elsewhere, its accuracy there is above its balanced accuracy, whatever the features.
+    """
+    common = pooled_concentration(matrix, pool)
+    lead = matrix.accuracy - matrix.balanced
+    away = pool & ~matrix.home & ~np.isnan(lead)
+    if not away.any() or np.isnan(common):
+        return None
+    weights = np.broadcast_to(matrix.test_units, lead.shape)[away]
+    distance = _distance_from_even(common, matrix.classes)
+    return bool(np.average(lead[away], weights=weights) >= distance * NO_LEAD)

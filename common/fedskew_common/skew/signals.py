@@ -36,13 +36,21 @@ class Signal:
         return _ratio(self.z, np.sqrt(1 - share))
 
     @property
+    def spread(self) -> Floats:
+        """The standard deviation between pooled clients, in which small ones count for less."""
+        weight = self.weight * self.pool
+        return np.sqrt(_ratio((weight * self.gap**2).sum(axis=1), self._effective_weight))
+
+    @property
     def real_spread(self) -> Floats:
-        """The standard deviation between pooled clients beyond chance (DerSimonian and Laird)."""
+        """The part of `spread` that is beyond chance (DerSimonian and Laird)."""
+        return np.sqrt((self.spread**2 - _ratio(self.freedom, self._effective_weight)).clip(0))
+
+    @property
+    def _effective_weight(self) -> Floats:
         weight = self.weight * self.pool
         total = weight.sum(axis=1)
-        excess = (weight * self.gap**2).sum(axis=1) - self.freedom
-        scale = total - _ratio(np.square(weight).sum(axis=1), total)
-        return np.sqrt(_ratio(excess.clip(0), scale))
+        return np.asarray(total - _ratio(np.square(weight).sum(axis=1), total))
 
     @property
     def freedom(self) -> Floats:
@@ -50,10 +58,7 @@ class Signal:
 
     @property
     def p_value(self) -> float:
-        """Looks in each series for many small gaps and for one large one.
-
-        Series share test rows, and Bonferroni's correction holds however they are correlated.
-        """
+        """Looks in each series for many small gaps, and for one large one."""
         tested = self.freedom > 0
         if not tested.any():
             return 1.0
@@ -61,7 +66,7 @@ class Signal:
         many = special.chdtrc(freedom, np.square(self.z * self.pool).sum(axis=1)[tested])
         farthest = np.abs(self.z_against_others * self.pool).max(axis=1)[tested]
         one = 2 * special.ndtr(-farthest) * (freedom + 1)
-        return bonferroni(*many, *one)
+        return combine(*many, *one)
 
 
 @dataclass(frozen=True)
@@ -92,13 +97,14 @@ class Signals:
 
     @property
     def p_value(self) -> float:
-        return bonferroni(
+        return combine(
             self.accuracy.p_value, self.balanced.p_value, self.labels.p_value, self.home_p_value
         )
 
 
-def bonferroni(*p_values: float) -> float:
-    return min(1.0, float(min(p_values)) * len(p_values))
+def combine(*p_values: float) -> float:
+    """The harmonic mean (Wilson, PNAS 2019). Small values hold though tests share their rows."""
+    return float(1 / np.mean(1 / np.clip(p_values, 1e-300, 1)))
 
 
 def score_signal(

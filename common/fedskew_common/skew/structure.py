@@ -5,9 +5,9 @@ from scipy import special
 
 from fedskew_common.skew.evidence import Mask, Matrix
 from fedskew_common.skew.metrics import Floats
-from fedskew_common.skew.signals import LEVEL, Signals, pooled
+from fedskew_common.skew.signals import LEVEL, Signal, Signals, pooled
 
-FAR = 5.0
+FAR = 4.0
 """Standard deviations between an outlier and the rest."""
 MAX_OUTLIERS = 50
 MAX_GROUPS = 10
@@ -65,19 +65,24 @@ def _oddness(signals: Signals) -> Floats:
 
 
 def _far(signals: Signals) -> Mask:
-    """Clients beyond both their own sampling error and the real spread of the pooled ones."""
-    alike = signals.p_value > LEVEL
-    far = np.zeros_like(signals.accuracy.pool)
-    for signal in (signals.accuracy, signals.balanced, signals.labels):
-        spreads = -special.stdtrit(signal.freedom.clip(1), LEVEL / 2 / len(far))
-        beyond = (np.abs(signal.z) >= FAR) & (signal.freedom > 0)[:, None]
-        beyond &= np.abs(signal.gap) >= (spreads * signal.real_spread)[:, None]
-        if alike:
-            far |= beyond.any(axis=0)
-        elif signal is not signals.labels:
-            # Among clients that all differ, one is bound to be extreme in some series.
-            far |= beyond[-1] & (signal.gap[-1] < 0)
-    return far
+    """Clients far beyond both their own sampling error and the spread of the pooled ones."""
+    scores = signals.accuracy, signals.balanced
+    if signals.p_value > LEVEL:
+        far = _beyond(signals.labels, FAR)[0]
+        for signal in scores:
+            beyond = _beyond(signal, FAR)
+            far |= beyond[-1] | (beyond[:-1] & signals.home).any(axis=0)
+        return np.asarray(far)
+    # Where all clients differ, some are bound to be extreme. Only failing models count, and the
+    # bar is Student's, since the spread is estimated from few clients.
+    pool = signals.accuracy.pool
+    bar = max(FAR, -special.stdtrit(pool.sum() - 1, LEVEL / 2 / len(pool)))
+    return np.asarray(np.any([_beyond(s, bar)[-1] & (s.gap[-1] < 0) for s in scores], axis=0))
+
+
+def _beyond(signal: Signal, spreads: float) -> Mask:
+    wide = np.abs(signal.gap) >= spreads * signal.spread[:, None]
+    return np.asarray(wide & (np.abs(signal.z) >= FAR) & (signal.freedom > 0)[:, None])
 
 
 def _transfers_within(matrix: Matrix, group: Mask) -> bool:
