@@ -8,6 +8,8 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from fedskew_client.policy import Policy, load_policy, minimised
+from fedskew_client.refusal import Refusal
 from fedskew_client.site import Site
 from fedskew_common.errors import InputError
 from fedskew_common.messages import Describe, Description, Setup
@@ -35,7 +37,14 @@ class Inspection(Schema):
     """The client's reply as a job starts. Everything else here stays at the site."""
 
 
-def inspect(data: Path, task_file: Path | None, label: str | None, model: str) -> Inspection:
+def inspect(
+    data: Path,
+    task_file: Path | None,
+    label: str | None,
+    model: str,
+    policy_file: Path | None = None,
+) -> Inspection:
+    policy = load_policy(policy_file) if policy_file else Policy()
     if task_file and label:
         raise InputError("The task names the label. Leave --label out.")
     task, warnings = draft_task([data], label) if label else (None, [])
@@ -45,6 +54,10 @@ def inspect(data: Path, task_file: Path | None, label: str | None, model: str) -
         shard = site.shard
         setup = Setup.parse({"job": "measure", "model": model}, "inspect")
         leaves = site.describe(Describe(setup=setup))
+    try:
+        leaves = minimised(policy, leaves)
+    except Refusal as refusal:
+        raise InputError(f"This site would refuse every job: {refusal}.") from None
     names = shard.task.classes
     train, test = (np.bincount(part.y, minlength=len(names)) for part in (shard.train, shard.test))
     groups = [part.groups for part in (shard.train, shard.test) if part.groups is not None]

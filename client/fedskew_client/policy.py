@@ -55,9 +55,8 @@ def enforce(policy: Policy, shard: Callable[[], Shard]) -> Mod:
         if isinstance(request, Describe):
             # Describing rereads a changed file, so the rows are counted afterwards.
             reply = call_next(message, context)
-            _require_rows(policy, shard())
-            return _with_body(reply, _minimised(policy, body_of(reply, Description)))
-        _require_rows(policy, shard())
+            return _with_body(reply, minimised(policy, body_of(reply, Description)))
+        _require_rows(policy, len(shard().train), len(shard().test))
         if not isinstance(request, Train):
             return call_next(message, context)
         reply = call_next(_with_body(message, _allowed(policy, request, shard())), context)
@@ -68,8 +67,8 @@ def enforce(policy: Policy, shard: Callable[[], Shard]) -> Mod:
     return mod
 
 
-def _require_rows(policy: Policy, shard: Shard) -> None:
-    if min(len(shard.train), len(shard.test)) < policy.min_rows:
+def _require_rows(policy: Policy, *parts: int) -> None:
+    if min(parts) < policy.min_rows:
         raise Refusal("its training or test part has fewer rows than its policy will report on")
 
 
@@ -87,7 +86,9 @@ def _allowed(policy: Policy, request: Train, shard: Shard) -> Train:
     return request.model_copy(update={"local": local})
 
 
-def _minimised(policy: Policy, description: Description) -> Description:
+def minimised(policy: Policy, description: Description) -> Description:
+    """The description as it may leave the site."""
+    _require_rows(policy, description.train_rows, description.test_rows)
     if policy.noise or not policy.label_number:
         description = description.model_copy(update={"concentration": None})
     if sums := description.column_sums:

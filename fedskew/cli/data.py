@@ -189,12 +189,13 @@ def inspect(
     task_file: TaskFile = None,
     label: Label = None,
     model: Annotated[str, typer.Option(help="The model that a job would ask for.")] = "auto",
+    policy: Annotated[Path | None, typer.Option(metavar="FILE", help="The site's policy.")] = None,
     as_json: Json = False,
 ) -> None:
     """Show how a shard is read, and what would leave the site. Nothing is sent."""
     from fedskew import inspection
 
-    report = inspection.inspect(data, task_file, label, model)
+    report = inspection.inspect(data, task_file, label, model, policy)
     _warn(report.warnings)
     if as_json:
         print(json.dumps(report.model_dump()))
