@@ -1,12 +1,21 @@
 """A whole server, run in a thread of this process."""
 
 import asyncio
+import functools
 import threading
 from collections.abc import Iterator
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from contextlib import contextmanager
 
 from fedskew_server.service import Running, Settings, serving
+
+
+@functools.cache
+def background_loop() -> asyncio.AbstractEventLoop:
+    """One for the process, as grpc.aio misbehaves with several."""
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, name="fedskew", daemon=True).start()
+    return loop
 
 
 @contextmanager
@@ -15,19 +24,15 @@ def embedded_server(settings: Settings) -> Iterator[Running]:
     stop: Future[None] = Future()
 
     async def serve() -> None:
-        try:
-            async with serving(settings) as running:
-                started.set_result(running)
-                await asyncio.wrap_future(stop)
-        except Exception as error:
-            if started.done():
-                raise
-            started.set_exception(error)
+        async with serving(settings) as running:
+            started.set_result(running)
+            await asyncio.wrap_future(stop)
 
-    thread = threading.Thread(target=lambda: asyncio.run(serve()), name="server", daemon=True)
-    thread.start()
+    stopped = asyncio.run_coroutine_threadsafe(serve(), background_loop())
     try:
-        yield started.result()
+        wait([started, stopped], return_when="FIRST_COMPLETED")  # type: ignore[arg-type]
+        if started.done():
+            yield started.result()
     finally:
         stop.set_result(None)
-        thread.join(30)
+        stopped.result(60)

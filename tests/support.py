@@ -1,9 +1,6 @@
 """Small federations for tests."""
 
-import asyncio
-import threading
 import time
-from contextlib import contextmanager
 
 import numpy as np
 import torch
@@ -50,19 +47,3 @@ def wait_until(condition, seconds=60):
         assert time.monotonic() < give_up, "the condition never came true"
         time.sleep(0.02)
     return value
-
-
-@contextmanager
-def in_background(coroutine):
-    """Run a coroutine in a thread. Yields its future, and cancels it on the way out."""
-    loop = asyncio.new_event_loop()
-    task = loop.create_task(coroutine)
-    thread = threading.Thread(
-        target=loop.run_until_complete, args=[asyncio.wait([task])], daemon=True
-    )
-    thread.start()
-    try:
-        yield task
-    finally:
-        loop.call_soon_threadsafe(task.cancel)
-        thread.join(30)

@@ -63,7 +63,7 @@ async def serving(settings: Settings) -> AsyncIterator[Running]:
         stack.push_async_callback(core.streams.stop)
         core.public_addresses = [str(a) for a in settings.public or [Address(hosts[0], port)]]
         core.runner.start()
-        stack.push_async_callback(asyncio.to_thread, core.runner.stop)
+        stack.callback(core.runner.stop)
         http = _http_server(settings, core, token, hosts)
         answering = asyncio.create_task(http.serve([listener]))
         stack.push_async_callback(_stop_http, http, answering)

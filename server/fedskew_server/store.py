@@ -55,7 +55,7 @@ class Store:
     def count_by_state(self) -> dict[str, int]:
         with self._database.transaction() as connection:
             rows = connection.execute(select(jobs.c.state, func.count()).group_by(jobs.c.state))
-            return dict(rows.tuples().all())
+            return {row[0]: row[1] for row in rows}
 
     def move(
         self, job_id: str, source: tuple[JobState, ...], target: JobState, **values: Any

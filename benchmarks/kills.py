@@ -1,0 +1,54 @@
+"""Kill the server at random moments, and compare every job with an undisturbed run.
+
+python -m benchmarks.kills [KILLS]
+"""
+
+import random
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from fedskew import MeasureSpec, TrainSpec
+from fedskew.partitioning import partition
+from fedskew_common.shards import find_shards
+from tests.cluster import Clients, ServerProcess, comparable
+
+SPECS = [
+    MeasureSpec(min_steps=60),
+    TrainSpec(strategy="fedadam", rounds=6, epochs=2, fraction=0.6),
+    TrainSpec(strategy="scaffold", rounds=6, epochs=2),
+]
+
+
+def main(kills, folder):
+    partition("digits", folder / "shards", clients=5)
+    rng, done, wrong = random.Random(0), 0, 0
+    with ServerProcess(folder / "server") as server:
+        coordinator = server.coordinator
+        clients = Clients(coordinator, folder)
+        clients.start_all(find_shards(folder / "shards"))
+        undisturbed = []
+        for spec in SPECS:
+            started = time.monotonic()
+            result = coordinator.wait(coordinator.submit(spec).id)
+            undisturbed.append((spec, comparable(result), time.monotonic() - started))
+        while done < kills:
+            spec, expected, seconds = undisturbed[done % len(SPECS)]
+            job, moment = coordinator.submit(spec), rng.uniform(0, seconds)
+            time.sleep(moment)
+            if coordinator.job(job.id).ended:
+                continue  # Too late to disturb it.
+            server.kill()
+            server.start()
+            same = comparable(coordinator.wait(job.id)) == expected
+            done, wrong = done + 1, wrong + (not same)
+            print(f"{getattr(spec, 'strategy', 'measure')} killed at {moment:.2f} s: same={same}")
+        clients.close()
+    print(f"{done} kills, {wrong} results differ")
+    return wrong
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        sys.exit(main(int(sys.argv[1]) if sys.argv[1:] else 20, Path(scratch)))

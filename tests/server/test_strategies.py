@@ -1,0 +1,134 @@
+"""Each strategy's step, on two or three clients and three weights, against numbers worked by hand."""
+
+import numpy as np
+import pytest
+import torch
+
+from fedskew_client.hooks import find_hook
+from fedskew_common.errors import InputError, JobError
+from fedskew_common.specs import LocalTraining
+from fedskew_common.state import State
+from fedskew_common.weights import Tensor
+from fedskew_server.strategies import find_strategy
+from fedskew_server.strategies.base import Update
+
+LAYOUT = [Tensor(name="w", shape=(3,), dtype="float32")]
+
+
+def weights(values):
+    return {"w": np.array(values, np.float32)}
+
+
+def strategy_of(name, layout=LAYOUT, clients="ab", **params):
+    kind = find_strategy(name)
+    return kind(kind.parse(params), layout, list(clients))
+
+
+def step(strategy, state, number, *models):
+    updates = (
+        Update(c, rows, 1, {"model": weights(w)})
+        for c, (rows, w) in zip("abcde", models, strict=False)
+    )
+    return strategy.step(state, number, updates)
+
+
+def model(state):
+    return pytest.approx(state.arrays["model"]["w"].tolist(), abs=1e-6)
+
+
+# Their mean by rows is [4, 1, -1], which is [3, 0, -2] away from START.
+START = weights([1, 1, 1])
+CLIENTS = (1, [1, 4, 2]), (3, [5, 0, -2])
+
+
+@pytest.mark.parametrize("name", ["fedavg", "fedprox"])
+def test_averages_by_rows(name):
+    strategy = strategy_of(name)
+    assert model(step(strategy, strategy.start(START), 1, *CLIENTS)) == [4, 1, -1]
+
+
+def test_fedprox_adds_the_gradient_of_the_squared_distance():
+    layer = torch.nn.Linear(3, 1, bias=False)
+    layer.weight.data = torch.ones(1, 3)
+    hook = find_hook("fedprox")(layer, {"mu": 0.5}, {}, {})
+    hook.before_training(torch.zeros(1), LocalTraining())
+    layer.weight.data, layer.weight.grad = torch.tensor([[4.0, 1, -3]]), torch.ones(1, 3)
+    hook.before_step()
+    # 1 + 0.5 * [3, 0, -4]. The unsquared norm would divide that by 5.
+    assert layer.weight.grad.tolist() == [[2.5, 1, -1]]
+
+
+def test_fedopt_goes_further_along_the_mean_update():
+    strategy = strategy_of("fedopt")
+    assert model(step(strategy, strategy.start(START), 1, *CLIENTS)) == [5.5, 1, -2]
+
+
+def test_fedavgm_carries_momentum_through_a_checkpoint(tmp_path):
+    strategy = strategy_of("fedavgm", server_momentum=0.5)
+    first = step(strategy, strategy.start(START), 1, *CLIENTS)
+    assert model(first) == [4, 1, -1]
+    first.save(tmp_path / "state")
+    # The update is [0, 2, 1], plus half of [3, 0, -2].
+    second = step(strategy, State.load(tmp_path / "state"), 2, (1, [4, 3, 0]))
+    assert model(second) == [5.5, 3, -1]
+
+
+def test_fedadam_carries_both_moments_through_a_checkpoint(tmp_path):
+    strategy = strategy_of("fedadam", server_lr=0.1, beta_1=0.5, beta_2=0.75, tau=0.5)
+    first = step(strategy, strategy.start(START), 1, *CLIENTS)
+    # m = [1.5, 0, -1] and sqrt(v) = [1.5, 0, 1]. Flower corrects for bias as at round + 1.
+    rate = 0.1 * (1 - 0.75**2) ** 0.5 / (1 - 0.5**2)
+    after_first = [1 + rate * 1.5 / 2, 1, 1 - rate / 1.5]
+    assert model(first) == after_first
+    assert first.arrays["model"]["w"].dtype == np.float32
+    first.save(tmp_path / "state")
+    # With no update, m halves and v shrinks to three quarters.
+    second = step(strategy, State.load(tmp_path / "state"), 2, (1, after_first))
+    rate, root = 0.1 * (1 - 0.75**3) ** 0.5 / (1 - 0.5**3), 0.75**0.5
+    moved = [rate * 0.75 / (1.5 * root + 0.5), 0, rate * -0.5 / (root + 0.5)]
+    assert model(second) == np.add(after_first, moved).tolist()
+
+
+def test_fedmedian_ignores_sizes_and_a_wild_client():
+    strategy = strategy_of("fedmedian")
+    state = step(strategy, strategy.start(START), 1, *CLIENTS, (1000, [900, 2, -900]))
+    assert model(state) == [5, 2, -2]
+
+
+def test_fedmedian_refuses_more_models_than_it_may_hold():
+    large = [Tensor(name="w", shape=(2**27,), dtype="float32")]
+    with pytest.raises(JobError, match="averaging strategy"):
+        strategy_of("fedmedian", large, clients="abcdefghij").start(START)
+
+
+@pytest.mark.parametrize("name", ["fedadam", "fedavgm", "fedopt"])
+def test_server_optimizers_only_average_buffers(name):
+    buffers = [
+        Tensor(name="variance", shape=(1,), dtype="float32", buffer=True),
+        Tensor(name="batches", shape=(), dtype="int64", buffer=True),
+    ]
+
+    def with_buffers(variance, batches):
+        return START | {"variance": np.float32([variance]), "batches": np.array(batches)}
+
+    strategy = strategy_of(name, LAYOUT + buffers)
+    updates = [
+        Update("a", 1, 1, {"model": with_buffers(0.1, 2)}),
+        Update("b", 3, 1, {"model": with_buffers(0.5, 7)}),
+    ]
+    stepped = strategy.step(strategy.start(with_buffers(9, 0)), 1, iter(updates)).arrays["model"]
+    assert stepped["variance"] == pytest.approx(0.4)
+    assert (stepped["batches"], stepped["batches"].dtype, stepped["batches"].shape) == (
+        6,
+        np.int64,
+        (),
+    )
+
+
+def test_unknown_names_are_refused_with_the_valid_ones():
+    with pytest.raises(InputError, match=r"'fedbest' is unknown.*fedavg, fedprox"):
+        find_strategy("fedbest")
+    with pytest.raises(InputError, match=r"'nu' is unknown \(valid: .*mu"):
+        strategy_of("fedprox", nu=1)
+    with pytest.raises(InputError, match="mu: Input should be greater than 0"):
+        strategy_of("fedprox", mu=-1)

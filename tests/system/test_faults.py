@@ -1,0 +1,158 @@
+import json
+import shutil
+import subprocess
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from fedskew import Coordinator, JobError, MeasureSpec, TrainSpec
+from fedskew.embedded import background_loop, embedded_server
+from fedskew_client.refusal import Cancelled
+from fedskew_server.service import Settings
+from tests.cluster import Clients, ServerProcess, comparable
+from tests.support import wait_until
+
+
+class Gate:
+    """A mod that holds a client at its nth training request, until it is opened."""
+
+    def __init__(self, nth=1):
+        self.reached, self.open, self.requests = threading.Event(), threading.Event(), 0
+        self._nth = nth
+
+    def __call__(self, message, context, call_next):
+        if message.metadata.message_type == "train":
+            self.requests += 1
+            if self.requests == self._nth:
+                self.reached.set()
+                self.open.wait(120)
+        return call_next(message, context)
+
+
+def start_with_gate(clients, shards, gate, **how):
+    clients.start_all({name: shards[name] for name in ("client-00", "client-02")})
+    clients.start("client-01", shards["client-01"], mods=[gate], **how)
+
+
+def test_a_stuck_client_costs_the_deadline_and_then_rejoins(coordinator, clients, shards):
+    gate = Gate()
+    start_with_gate(clients, shards, gate, own_thread=True)
+
+    def on_event(event):
+        if event.kind == "round":
+            gate.open.set()
+
+    result = coordinator.train(rounds=3, epochs=1, deadline=4, on_event=on_event)
+    assert [played.missing for played in result.rounds] == [["client-01"], [], []]
+    assert result.missing_reasons == {"client-01": "it did not answer within 4 s"}
+
+
+def test_below_quorum_a_job_fails_and_resumes_to_the_same_model(coordinator, clients, shards):
+    gate, spec = Gate(nth=2), TrainSpec(rounds=3, epochs=1, quorum=1, wait=0.5)
+    start_with_gate(clients, shards, gate)
+    job = coordinator.submit(spec)
+    assert gate.reached.wait(60)
+    clients.stop("client-01")
+    gate.open.set()
+    with pytest.raises(JobError, match=r"Only 2 of 3 .*client-01: it is not connected.*resume"):
+        coordinator.wait(job.id)
+    clients.start("client-01", shards["client-01"])
+    resumed = coordinator.wait(coordinator.resume(job.id).id)
+    undisturbed = coordinator.wait(coordinator.submit(spec).id)
+    assert (resumed["model_sha256"], resumed["missing"]) == (undisturbed["model_sha256"], [])
+
+
+def test_work_survives_a_broken_link(server, coordinator, clients, shards):
+    gate = Gate()
+    start_with_gate(clients, shards, gate)
+    job = coordinator.submit(TrainSpec(rounds=1, epochs=1))
+    assert gate.reached.wait(60)
+    streams = server.core.streams._streams
+    old = streams["client-01"]
+    background_loop().call_soon_threadsafe(old.closing.set_result, None)
+    wait_until(lambda: streams.get("client-01", old) is not old)
+    gate.open.set()
+    assert coordinator.wait(job.id)["missing"] == []
+    assert gate.requests == 1
+
+
+def test_cancelling_stops_the_clients_work(coordinator, clients, shards):
+    training, stopped = threading.Event(), threading.Event()
+
+    def watch(message, context, call_next):
+        if message.metadata.message_type == "train":
+            training.set()
+        try:
+            return call_next(message, context)
+        except Cancelled:
+            stopped.set()
+            raise
+
+    clients.start("client-00", shards["client-00"], mods=[watch])
+    job = coordinator.submit(TrainSpec(min_steps=100_000))
+    queued = coordinator.submit(TrainSpec(rounds=1))
+    assert training.wait(60)
+    assert coordinator.cancel(job.id).state == "cancelled"
+    assert stopped.wait(60)
+    assert coordinator.wait(queued.id)["missing"] == []
+
+
+def test_a_killed_server_picks_its_jobs_up(tmp_path, shards):
+    specs = [TrainSpec(strategy="fedadam", rounds=4, epochs=1), MeasureSpec(min_steps=20)]
+    with ServerProcess(tmp_path / "server", "--json-logs") as server:
+        coordinator, gate = server.coordinator, Gate(nth=3)
+        clients = Clients(coordinator, tmp_path)
+        start_with_gate(clients, shards, gate)
+        jobs = [coordinator.submit(spec) for spec in specs]
+        started = threading.Event()
+        following = ThreadPoolExecutor().submit(
+            coordinator.wait, jobs[0].id, lambda _: started.set()
+        )
+        assert gate.reached.wait(60)
+        assert started.wait(60)
+        server.kill()
+        gate.open.set()
+        server.start()
+        disturbed = [following.result(120), coordinator.wait(jobs[1].id)]
+        undisturbed = [coordinator.wait(coordinator.submit(spec).id) for spec in specs]
+        assert list(map(comparable, disturbed)) == list(map(comparable, undisturbed))
+        clients.close()
+    assert not list(server.state.rglob("*.checkpoint"))
+    lines = [json.loads(line) for line in server.log.read_text().splitlines()]
+    assert {"job": jobs[0].id, "message": "Resumed"} in [
+        {k: line.get(k) for k in ("job", "message")} for line in lines
+    ]
+    assert {line.get("client") for line in lines} == {None, *shards}
+
+
+@pytest.fixture
+def small_disk(tmp_path):
+    folder = tmp_path / "disk"
+    folder.mkdir()
+    mount = ["mount", "-t", "tmpfs", "-o", "size=8m", "tmpfs", folder]
+    if not shutil.which("mount") or subprocess.run(mount, capture_output=True).returncode:
+        pytest.skip("a small disk to fill needs the right to mount a tmpfs")
+    yield folder
+    subprocess.run(["umount", "--lazy", folder], check=True)
+
+
+def test_a_full_disk_fails_the_job_and_damages_nothing(small_disk, tmp_path, shards):
+    with (
+        embedded_server(Settings(small_disk)) as server,
+        Coordinator(server.url, server.token) as coordinator,
+    ):
+        gate, spec = Gate(nth=2), TrainSpec(rounds=3, epochs=1)
+        clients = Clients(coordinator, tmp_path)
+        start_with_gate(clients, shards, gate)
+        job = coordinator.submit(spec)
+        assert gate.reached.wait(60)
+        with pytest.raises(OSError, match="No space"):
+            (small_disk / "filler").write_bytes(bytes(2**23))
+        gate.open.set()
+        with pytest.raises(JobError, match="Free space"):
+            coordinator.wait(job.id)
+        (small_disk / "filler").unlink()
+        resumed = coordinator.wait(coordinator.resume(job.id).id)
+        assert comparable(resumed) == comparable(coordinator.wait(coordinator.submit(spec).id))
+        clients.close()
