@@ -1,4 +1,4 @@
-"""Each strategy's step, on two or three clients and three weights, against numbers worked by hand."""
+"""Each strategy's step, on a few clients and three weights, against numbers worked by hand."""
 
 import numpy as np
 import pytest

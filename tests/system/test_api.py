@@ -61,7 +61,8 @@ def test_a_job_leaves_its_result_model_and_metrics(server, coordinator, clients,
     assert metrics["fedskew_received_bytes_total"] > 6 * sum(
         a.nbytes for a in saved.weights.values()
     )
-    assert [(c.device, c.train_rows) for c in coordinator.clients()][0] == ("cpu", 60)
+    first = coordinator.clients()[0]
+    assert (first.device, first.train_rows) == ("cpu", 60)
     coordinator.revoke("client-00")
     assert not any("client-00" in series for series in scrape(server.url))
 
