@@ -16,7 +16,7 @@ def federation(
     count_groups=True,
     noise_scale=0.0,
 ):
-    """`shares` is classes, or clients x classes. `recall` broadcasts to origins x clients x classes.
+    """`shares` is classes, or clients x classes. `recall` is origins x clients x classes.
 
     A row that is hard for one model is hard for the others. A patient's visits all say the same.
     """
