@@ -15,6 +15,7 @@ from fedskew_client import training
 from fedskew_client.batches import Inputs
 from fedskew_client.devices import describe_device
 from fedskew_client.hooks import Hook, find_hook
+from fedskew_client.loaders import load_shard
 from fedskew_client.models import (
     build_model,
     check_model,
@@ -126,7 +127,10 @@ class Site:
     def _load(self) -> _Loaded:
         if self._loaded is None:
             before = stamp(self._data)
-            shard = read_shard(self._data, self._task)
+            if self._task and self._task.reading.loader:
+                shard = load_shard(self._data, self._task)
+            else:
+                shard = read_shard(self._data, self._task)
             for warning in shard.warnings:
                 log.warning(warning, extra={"client": self.name})
             parts = Inputs(shard.train.x, self.device), Inputs(shard.test.x, self.device)
