@@ -11,6 +11,7 @@ from fedskew_common import __version__
 if TYPE_CHECKING:
     from fedskew.coordinator import Coordinator
     from fedskew.local import LocalFederation
+    from fedskew.prediction import predict
     from fedskew_common.errors import FedskewError, InputError, JobError
     from fedskew_common.results import MeasureResult, TrainResult
     from fedskew_common.skew import dataskew, niro
@@ -31,11 +32,13 @@ __all__ = [
     "__version__",
     "dataskew",
     "niro",
+    "predict",
 ]
 
 _HOMES = {
     "fedskew.coordinator": ["Coordinator"],
     "fedskew.local": ["LocalFederation"],
+    "fedskew.prediction": ["predict"],
     "fedskew_common.errors": ["FedskewError", "InputError", "JobError"],
     "fedskew_common.results": ["MeasureResult", "TrainResult"],
     "fedskew_common.skew": ["dataskew", "niro"],

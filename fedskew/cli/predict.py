@@ -1,0 +1,76 @@
+"""`fedskew predict`."""
+
+import csv
+import json
+import re
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from fedskew.cli.app import Device, Json, app, stderr
+from fedskew_common.errors import InputError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+# What a spreadsheet would run as a formula. A signed number is none.
+_FORMULA = re.compile(r"\s*(?![+-]\d+(\.\d+)?\Z)[=+\-@]")
+
+
+@app.command()
+def predict(
+    model: Annotated[Path, typer.Argument(help="A trained model's file or folder.")],
+    data: Annotated[
+        Path, typer.Argument(metavar="INPUT", help="A table, an image, a folder of images, or npz.")
+    ],
+    out: Annotated[Path | None, typer.Option(help="A CSV file.  [default: stdout]")] = None,
+    task: Annotated[
+        Path | None,
+        typer.Option(help="A task file, for how INPUT is saved: its header, encoding or loader."),
+    ] = None,
+    device: Device = "auto",
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Replace what is at --out.")
+    ] = False,
+    as_json: Json = False,
+) -> None:
+    """Label new rows or images, with a probability for each class."""
+    if out and out.suffix.lower() != ".csv":
+        raise InputError(f"Predictions are written as CSV. Give --out {out.stem}.csv.")
+    if out and out.exists() and not overwrite:
+        raise InputError(f"{out} exists. Choose another --out, or replace it with --overwrite.")
+
+    from fedskew import prediction
+    from fedskew_common.files import write_text
+
+    frame = prediction.predict(model, data, task=task, device=device)
+    if out:
+        # Excel reads UTF-8 only after a byte-order mark.
+        write_text(out, "\ufeff" + _csv(frame))
+        stderr.print(f"Wrote {len(frame):,} predictions to {out}")
+    if as_json:
+        print(json.dumps(_as_object(frame)))
+    elif not out:
+        sys.stdout.write(_csv(frame))
+
+
+def _csv(frame: "pd.DataFrame") -> str:
+    safe = frame.assign(prediction=frame["prediction"].map(_as_text)).rename(index=_as_text)
+    # Quoted, so that text with a semicolon stays one cell where that is the separator.
+    text: str = safe.round(6).to_csv(lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
+    return text
+
+
+def _as_text(text: str) -> str:
+    return f"'{text}" if _FORMULA.match(text) else text
+
+
+def _as_object(frame: "pd.DataFrame") -> dict[str, Any]:
+    classes = [column.removeprefix("p(").removesuffix(")") for column in frame.columns[1:]]
+    predictions = [
+        {"input": name, "prediction": best, "probabilities": dict(zip(classes, rest, strict=True))}
+        for name, best, *rest in frame.itertuples(name=None)
+    ]
+    return {"classes": classes, "predictions": predictions}

@@ -1,0 +1,84 @@
+"""Labelling new rows or images with a trained model."""
+
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from fedskew_client.devices import choose_device
+from fedskew_client.loaders import load_inputs
+from fedskew_client.prediction import open_model, probabilities
+from fedskew_common.errors import InputError
+from fedskew_common.shards import Rows, read_inputs
+from fedskew_common.shards.arrays import checked_rows, fitted
+from fedskew_common.task import Task, load_task
+
+MODEL_FILE = "model.safetensors"
+
+
+def predict(
+    model: str | Path, data: Any, *, task: str | Path | Task | None = None, device: str = "auto"
+) -> pd.DataFrame:
+    """For each row of `data`, its `prediction` and a probability `p(CLASS)` for each class.
+
+    `model` is a trained model's file or folder. `data` is a path, a data frame or an array. The
+    model carries its task; of `task`, only `reading` is used, which says how a file is saved.
+    """
+    path = Path(model)
+    # Building a model seeds torch, which must not disturb the caller's own draws.
+    with torch.random.fork_rng(devices=[]):
+        module, card = open_model(path / MODEL_FILE if path.is_dir() else path)
+        rows, index = _inputs(data, card.task, task)
+        if not len(rows):
+            raise InputError("There are no rows to predict for.")
+        chances = probabilities(module, card, rows, choose_device(device))
+    if (lost := ~np.isfinite(chances).all(axis=1)).any():
+        raise InputError(
+            f"The model overflows on the input {index[lost.argmax()]}. Check its values."
+        )
+    classes = card.task.classes
+    frame = pd.DataFrame(chances, index, [f"p({name})" for name in classes])
+    frame.insert(0, "prediction", np.array(classes)[chances.argmax(axis=1)])
+    return frame
+
+
+def _inputs(data: Any, task: Task, own: str | Path | Task | None) -> tuple[Rows, pd.Index]:
+    if isinstance(data, str | Path):
+        if own is not None:
+            reading = (own if isinstance(own, Task) else load_task(Path(own))).reading
+            task = task.model_copy(update={"reading": reading})
+        rows, names = _read(Path(data), task)
+        return rows, pd.Index(names, name="input")
+    if isinstance(data, pd.DataFrame):
+        return _frame_rows(data, task), data.index
+    x = np.asarray(data)
+    if task.kind != "tensor":
+        x = fitted(checked_rows(x, "The data"), task, "The data")
+    elif x.shape[1:] == task.input_shape and x.dtype.kind in "biuf":
+        x = x.astype(np.float32 if x.dtype.kind == "f" else np.int64)
+    else:
+        raise InputError(f"The model takes rows of shape {task.input_shape}, not {x.shape[1:]}.")
+    return x, pd.RangeIndex(len(x))
+
+
+def _read(path: Path, task: Task) -> tuple[Rows, list[str]]:
+    if task.reading.loader:
+        return load_inputs(path, task)
+    if task.kind == "tensor":
+        raise InputError(
+            "This model was trained on a loader's tensors, so new data must go through that"
+            " loader. Give the task file that names it, with --task."
+        )
+    return read_inputs(path, task)
+
+
+def _frame_rows(frame: pd.DataFrame, task: Task) -> Rows:
+    """Through the reader that training used, so that every cell means what it did there."""
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "data frame.csv")
+        # With a column of positions, a row with no values is not taken for a blank line.
+        frame.reset_index(drop=True).to_csv(path, index_label="position in the data frame")
+        return read_inputs(path, task)[0]
