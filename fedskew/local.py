@@ -4,21 +4,18 @@ import logging
 import tempfile
 import time
 import weakref
-from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from fedskew.coordinator import Coordinator
+from fedskew.coordinator import Coordinator, OnEvent
+from fedskew.local_shards import Shards, shard_paths
 from fedskew.workers import Placement, Workers
 from fedskew_common.errors import FedskewError, InputError
-from fedskew_common.names import check_name
 from fedskew_common.results import Job
-from fedskew_common.shards import federation_task, find_shards
-from fedskew_common.specs import MAX_CLIENTS, Spec
-from fedskew_common.task import Task, load_task
+from fedskew_common.shards import federation_task
+from fedskew_common.specs import Spec
+from fedskew_common.task import TASK_FILE, Reading, Task, load_task
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +36,7 @@ class LocalFederation(Coordinator):
 
     def __init__(
         self,
-        shards: str | Path | Sequence[Any] | Mapping[str, Any],
+        shards: Shards,
         *,
         label: str | None = None,
         task: str | Path | Task | None = None,
@@ -48,12 +45,11 @@ class LocalFederation(Coordinator):
     ) -> None:
         with ExitStack() as stack:
             scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="fedskew-")))
-            paths = _shard_paths(shards, scratch)
+            task = _given_task(shards, label, task)
+            paths = shard_paths(shards, task.reading if task else Reading(), scratch)
             pool = Workers(len(paths), workers)
             stack.callback(pool.stop)
-            if isinstance(shards, str | Path) and task is None and label is None:
-                task = next(Path(shards).glob("task.toml"), None)
-            task = _task(list(paths.values()), label, task)
+            task = task or _drafted_task(list(paths.values()), label)
 
             from fedskew.embedded import embedded_server
             from fedskew_server.service import Settings
@@ -85,50 +81,29 @@ class LocalFederation(Coordinator):
         unset = {key: value for key, value in defaults.items() if key not in spec.model_fields_set}
         return super().submit(spec.model_copy(update=unset))
 
+    def wait(self, job_id: str, on_event: OnEvent | None = None) -> dict[str, Any]:
+        try:
+            return super().wait(job_id, on_event)
+        except KeyboardInterrupt:
+            # A notebook's next job would queue behind this one.
+            if not self.job(job_id).ended:
+                self.cancel(job_id)
+            raise
+
     def close(self) -> None:
         self._close()
 
 
-def _task(paths: list[Path], label: str | None, task: str | Path | Task | None) -> Task | None:
-    if task is None:
-        drafted, warnings = federation_task(paths, label)
-        for warning in warnings:
-            log.warning("%s", warning)
-        return drafted
-    if label:
+def _given_task(shards: Shards, label: str | None, task: str | Path | Task | None) -> Task | None:
+    if task is not None and label:
         raise InputError("The task names the label. Give a task or a label, not both.")
-    return task if isinstance(task, Task) else load_task(Path(task))
+    if isinstance(shards, str | Path) and task is None and label is None:
+        task = next(Path(shards).glob(TASK_FILE), None)
+    return load_task(Path(task)) if isinstance(task, str | Path) else task
 
 
-def _shard_paths(
-    shards: str | Path | Sequence[Any] | Mapping[str, Any], scratch: Path
-) -> dict[str, Path]:
-    if isinstance(shards, str | Path):
-        shards = find_shards(Path(shards))
-    elif not isinstance(shards, Mapping):
-        shards = {f"client-{number:02}": data for number, data in enumerate(shards)}
-    if not 0 < len(shards) <= MAX_CLIENTS:
-        raise InputError(f"A federation has 1 to {MAX_CLIENTS} clients, not {len(shards)}.")
-    return {
-        check_name(name): _as_file(name, data, scratch / f"shard-{number}")
-        for number, (name, data) in enumerate(shards.items())
-    }
-
-
-def _as_file(name: str, data: Any, stem: Path) -> Path:
-    if isinstance(data, str | Path):
-        if not Path(data).exists():
-            raise InputError(f"The shard {data} of {name} does not exist.")
-        return Path(data).absolute()
-    if hasattr(data, "to_csv"):
-        # As text, since Parquet refuses columns that mix numbers with marks such as "?".
-        data.to_csv(stem.with_suffix(".csv"), index=False)
-        return stem.with_suffix(".csv")
-    keys = {2: ("x", "y"), 4: ("x_train", "y_train", "x_test", "y_test")}
-    if not isinstance(data, tuple | list) or len(data) not in keys:
-        raise InputError(
-            f"The data of {name} must be a path, a data frame, (x, y), or"
-            " (x_train, y_train, x_test, y_test)."
-        )
-    np.savez(stem.with_suffix(".npz"), **dict(zip(keys[len(data)], data, strict=True)))
-    return stem.with_suffix(".npz")
+def _drafted_task(paths: list[Path], label: str | None) -> Task | None:
+    drafted, warnings = federation_task(paths, label)
+    for warning in warnings:
+        log.warning("%s", warning)
+    return drafted
