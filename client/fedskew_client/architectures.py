@@ -82,8 +82,9 @@ def _in_colour(_: nn.Module, inputs: tuple[torch.Tensor]) -> torch.Tensor:
 
 def _like_imagenet(_: nn.Module, inputs: tuple[torch.Tensor]) -> torch.Tensor:
     """What published weights expect. Broadcasting makes three channels of one."""
-    mean, std = inputs[0].new_tensor([IMAGENET_MEAN, IMAGENET_STD])[..., None, None]
-    return (inputs[0] - mean) / std
+    (x,) = inputs
+    mean, std = x.new_tensor([IMAGENET_MEAN, IMAGENET_STD])[..., None, None]
+    return x.sub(mean).div(std)
 
 
 BUILT_IN: dict[str, Callable[[Task], nn.Module]] = {
