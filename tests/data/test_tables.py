@@ -199,6 +199,11 @@ def test_an_unclear_decimal_mark_is_a_setting(tmp_path, decimal, value):
     assert read_inputs(path, task)[0][0, 0] == np.float32(value)
 
 
+def test_another_sites_decimal_setting_does_not_overrule_the_cells(tmp_path, clean):
+    task = clean.task.model_copy(update={"reading": Reading(decimal=",")})
+    assert read_shard(tmp_path / "clean.csv", task).sha256 == clean.sha256
+
+
 def test_one_task_serves_files_with_and_without_a_header(tmp_path, clean):
     frame = patients()
     task = clean.task.model_copy(update={"reading": Reading(header=list(frame))})

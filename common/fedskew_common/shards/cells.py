@@ -70,10 +70,11 @@ def _with_points(sheet: Sheet, cells: pd.Series) -> pd.Series:
 
 
 def _decimal_mark(sheet: Sheet, unclear: pd.Series, shown: list[str]) -> str:
-    if sheet.decimal:
-        return sheet.decimal
+    # The cells come first, since a task with another site's setting may be in use here.
     if len(shown) == 1 and sheet.form != "typed":
         return shown[0]
+    if sheet.decimal:
+        return sheet.decimal
     usual = "," if sheet.form == "semicolons" else "."
     if not shown and unclear.str.contains(usual, regex=False).all():
         return usual
