@@ -12,20 +12,29 @@ if TYPE_CHECKING:
     from fedskew.coordinator import Coordinator
     from fedskew.local import LocalFederation
     from fedskew.prediction import predict
+    from fedskew_client.hooks import Hook
     from fedskew_common.errors import FedskewError, InputError, JobError
-    from fedskew_common.results import MeasureResult, TrainResult
+    from fedskew_common.results import MeasureResult, RecommendResult, TrainResult
     from fedskew_common.skew import dataskew, niro
-    from fedskew_common.specs import MeasureSpec, TrainSpec
+    from fedskew_common.specs import MeasureSpec, RecommendSpec, TrainSpec
+    from fedskew_common.state import State
     from fedskew_common.task import Task
+    from fedskew_server.strategies.base import Strategy, StrategyParams
 
 __all__ = [
     "Coordinator",
     "FedskewError",
+    "Hook",
     "InputError",
     "JobError",
     "LocalFederation",
     "MeasureResult",
     "MeasureSpec",
+    "RecommendResult",
+    "RecommendSpec",
+    "State",
+    "Strategy",
+    "StrategyParams",
     "Task",
     "TrainResult",
     "TrainSpec",
@@ -40,10 +49,13 @@ _HOMES = {
     "fedskew.local": ["LocalFederation"],
     "fedskew.prediction": ["predict"],
     "fedskew_common.errors": ["FedskewError", "InputError", "JobError"],
-    "fedskew_common.results": ["MeasureResult", "TrainResult"],
+    "fedskew_common.results": ["MeasureResult", "RecommendResult", "TrainResult"],
     "fedskew_common.skew": ["dataskew", "niro"],
-    "fedskew_common.specs": ["MeasureSpec", "TrainSpec"],
+    "fedskew_common.specs": ["MeasureSpec", "RecommendSpec", "TrainSpec"],
     "fedskew_common.task": ["Task"],
+    "fedskew_common.state": ["State"],
+    "fedskew_client.hooks": ["Hook"],
+    "fedskew_server.strategies.base": ["Strategy", "StrategyParams"],
 }
 
 

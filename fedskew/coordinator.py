@@ -24,9 +24,10 @@ from fedskew_common.results import (
     JobEvent,
     MeasureResult,
     Progress,
+    RecommendResult,
     TrainResult,
 )
-from fedskew_common.specs import MeasureSpec, Spec, TrainSpec
+from fedskew_common.specs import MeasureSpec, RecommendSpec, Spec, TrainSpec
 
 OUTAGE_SECONDS = 300
 
@@ -75,6 +76,11 @@ class Coordinator:
         spec = TrainSpec.parse(self._with_upload(settings), "Settings")
         return TrainResult.model_validate(self.wait(self.submit(spec).id, on_event))
 
+    def recommend(self, *, on_event: OnEvent | None = None, **settings: Any) -> RecommendResult:
+        """Measure, race strategies, and wait for the result. `settings` are RecommendSpec's."""
+        spec = RecommendSpec.parse(self._with_upload(settings), "Settings")
+        return RecommendResult.model_validate(self.wait(self.submit(spec).id, on_event))
+
     def submit(self, spec: Spec) -> Job:
         body = spec.model_dump(mode="json", exclude_unset=True) | {"kind": spec.kind}
         return Job.model_validate(self._call("POST", "/jobs", json=body))
@@ -111,9 +117,11 @@ class Coordinator:
     def resume(self, job_id: str) -> Job:
         return Job.model_validate(self._call("POST", f"{_path(job_id)}/resume"))
 
-    def download_model(self, job_id: str, path: str | Path) -> Path:
+    def download_model(self, job_id: str, path: str | Path, name: str | None = None) -> Path:
+        """`name` picks one of the result's `models`, where there are several."""
+        which = {"name": name} if name else {}
         with (
-            self._request("GET", f"{_path(job_id)}/model") as response,
+            self._request("GET", f"{_path(job_id)}/model", params=which) as response,
             replacing(Path(path)) as scratch,
             scratch.open("wb") as file,
         ):

@@ -1,6 +1,7 @@
 """A federation on this machine: the deployed server and client code, over loopback."""
 
 import logging
+import shutil
 import tempfile
 import time
 import weakref
@@ -12,6 +13,7 @@ from fedskew.coordinator import Coordinator, OnEvent
 from fedskew.local_shards import Shards, shard_paths
 from fedskew.workers import Placement, Workers
 from fedskew_common.errors import FedskewError, InputError
+from fedskew_common.names import file_stem, kept_model
 from fedskew_common.results import Job
 from fedskew_common.shards import federation_task
 from fedskew_common.specs import Spec
@@ -31,7 +33,8 @@ class LocalFederation(Coordinator):
 
     `shards` is a folder of shards, or the sites' data as a list or a dict by name. A site's data is
     a path, a data frame, `(x, y)`, or `(x_train, y_train, x_test, y_test)`. Tables need `label` or
-    `task`. Jobs and models are gone once it is closed.
+    `task`. `public` is a shard for the strategy shared-data. Jobs and models are gone once the
+    federation is closed.
     """
 
     def __init__(
@@ -40,6 +43,7 @@ class LocalFederation(Coordinator):
         *,
         label: str | None = None,
         task: str | Path | Task | None = None,
+        public: str | Path | None = None,
         device: str = "auto",
         workers: int | None = None,
     ) -> None:
@@ -63,9 +67,11 @@ class LocalFederation(Coordinator):
                     kit=self.invite(name).model_copy(update={"task": task}),
                     data=path,
                     state=scratch / f"client-{number}",
+                    public=public,
                 )
                 for number, (name, path) in enumerate(paths.items())
             ]
+            self._states = {client.kit.name: client.state for client in placements}
             pool.assign(placements, device)
             give_up = time.monotonic() + _CONNECT_SECONDS
             while len(server.core.grid.names()) < len(paths):
@@ -89,6 +95,13 @@ class LocalFederation(Coordinator):
             if not self.job(job_id).ended:
                 self.cancel(job_id)
             raise
+
+    def save_site_models(self, job_id: str, folder: str | Path) -> None:
+        """Copy out the models that a personalising strategy left with the clients."""
+        Path(folder).mkdir(parents=True, exist_ok=True)
+        for name, state in self._states.items():
+            if (model := kept_model(state, job_id)).exists():
+                shutil.copy(model, Path(folder, f"{file_stem(name)}.safetensors"))
 
     def close(self) -> None:
         self._close()

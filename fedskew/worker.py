@@ -39,8 +39,9 @@ def main() -> None:
         if device.type == "cuda" and device.index is None:
             device = torch.device("cuda", orders.number % torch.cuda.device_count())
         for client in orders.clients:
-            site = Site(client.kit.name, client.data, client.kit.task, device, client.state)
-            host.add(site, client_app(site), Route(client.kit, client.state))
+            kit = client.kit
+            site = Site(kit.name, client.data, kit.task, device, client.state, client.public)
+            host.add(site, client_app(site), Route(kit, client.state))
     except InputError as error:
         print(Readiness(error=str(error)).model_dump_json(), file=to_parent, flush=True)
         os._exit(2)

@@ -17,6 +17,7 @@ class Placement(Schema):
     kit: Kit
     data: Path
     state: Path
+    public: Path | None
 
 
 class Orders(Schema):

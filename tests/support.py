@@ -3,12 +3,14 @@
 import time
 
 import numpy as np
+import pytest
 import torch
 
 from fedskew_client.app import client_app
 from fedskew_client.devices import make_repeatable
 from fedskew_client.site import Site
 from fedskew_common.shards import find_shards
+from fedskew_common.state import State
 from fedskew_server.federation import Federation
 from fedskew_server.memory import MemoryGrid
 from fedskew_server.protocols import Assignment, run_to_end, steps_of
@@ -28,8 +30,8 @@ def write_blobs(folder, clients=3, rows=80, classes=3, seed=0):
     return find_shards(folder)
 
 
-def sites_of(paths, state, task=None):
-    return [Site(name, path, task, CPU, state / name) for name, path in paths.items()]
+def sites_of(paths, state, task=None, public=None):
+    return [Site(name, path, task, CPU, state / name, public) for name, path in paths.items()]
 
 
 def run_in_memory(sites, spec, *, mods=None, on_event=lambda event: None, **assignment):
@@ -39,6 +41,25 @@ def run_in_memory(sites, spec, *, mods=None, on_event=lambda event: None, **assi
     return run_to_end(
         steps_of(Federation(grid, spec), spec, Assignment("job", **assignment)), on_event
     )
+
+
+class Interrupted(Exception):
+    pass
+
+
+def resumed_after(events, sites, spec, path):
+    """The result of a job that is stopped after some checkpoints, and goes on from the file."""
+    seen = []
+
+    def on_event(event):
+        seen.append(event.kind)
+        if len(seen) > events:  # The clients have done the next step, which is never committed.
+            raise Interrupted
+        event.checkpoint.save(path)
+
+    with pytest.raises(Interrupted):
+        run_in_memory(sites, spec, on_event=on_event)
+    return run_in_memory(sites, spec, checkpoint=State.load(path)).result
 
 
 def wait_until(condition, seconds=60):

@@ -1,6 +1,8 @@
 """A part of a shard, served to a model in batches."""
 
+import copy
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -21,9 +23,16 @@ class Inputs:
         if isinstance(rows, np.ndarray):
             tensor = torch.from_numpy(np.require(rows, requirements="W"))
             self._rows = tensor.to(device) if rows.nbytes <= _RESIDENT_BYTES else tensor
+        self._chosen: torch.Tensor | None = None
 
     def __len__(self) -> int:
-        return len(self._rows)
+        return len(self._rows if self._chosen is None else self._chosen)
+
+    def subset(self, positions: torch.Tensor) -> "Inputs":
+        """Some of the rows, with no copy of them."""
+        view = copy.copy(self)
+        view._chosen = positions.to(self.device)
+        return view
 
     def batches(
         self, order: torch.Tensor, size: int, scaling: Scaling | None
@@ -32,7 +41,7 @@ class Inputs:
         shift = torch.tensor([scaling.mean, scaling.std], device=self.device) if scaling else None
         for positions in _split(order.to(self.device), size):
             stop_if_cancelled()
-            batch = self._take(positions)
+            batch = self._take(positions if self._chosen is None else self._chosen[positions])
             if batch.dtype == torch.uint8:
                 # Contiguous, as users' models often call .view().
                 batch = batch.permute(0, 3, 1, 2).contiguous().float().div_(255)
@@ -44,6 +53,23 @@ class Inputs:
         if isinstance(self._rows, torch.Tensor):
             return self._rows.index_select(0, positions.to(self._rows.device)).to(self.device)
         return torch.tensor(self._rows[positions.cpu().numpy()], device=self.device)
+
+
+@dataclass(frozen=True)
+class Examples:
+    inputs: Inputs
+    labels: torch.Tensor
+    classes: int
+    scaling: Scaling | None
+
+    def batches(
+        self, order: torch.Tensor, size: int
+    ) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
+        for positions, x in self.inputs.batches(order, size, self.scaling):
+            yield x, self.labels[positions]
+
+    def class_counts(self) -> torch.Tensor:
+        return torch.bincount(self.labels, minlength=self.classes)
 
 
 def _split(order: torch.Tensor, size: int) -> list[torch.Tensor]:

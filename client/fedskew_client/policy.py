@@ -13,7 +13,7 @@ from pydantic import Field
 from fedskew_client.noise import Noise
 from fedskew_client.refusal import Refusal
 from fedskew_common.errors import InputError
-from fedskew_common.messages import Describe, Description, JobRequest, Train, Trained
+from fedskew_common.messages import Describe, Description, Evaluate, JobRequest, Train, Trained
 from fedskew_common.records import body_of, pack, request_of
 from fedskew_common.scaling import ColumnSums
 from fedskew_common.schema import Schema
@@ -57,10 +57,12 @@ def enforce(policy: Policy, shard: Callable[[], Shard]) -> Mod:
             reply = call_next(message, context)
             return _with_body(reply, minimised(policy, body_of(reply, Description)))
         _require_rows(policy, len(shard().train), len(shard().test))
-        if not isinstance(request, Train):
+        if not isinstance(request, Train | Evaluate):
             return call_next(message, context)
         reply = call_next(_with_body(message, _allowed(policy, request, shard())), context)
-        if policy.noise:
+        # Validation rows are fewer than either part.
+        _require_rows(policy, body_of(reply, request.reply).model_dump()["rows"])
+        if policy.noise and isinstance(request, Train):
             return _with_body(reply, body_of(reply, Trained).model_copy(update={"loss": None}))
         return reply
 
@@ -72,12 +74,12 @@ def _require_rows(policy: Policy, *parts: int) -> None:
         raise Refusal("its training or test part has fewer rows than its policy will report on")
 
 
-def _allowed(policy: Policy, request: Train, shard: Shard) -> Train:
-    if request.setup.job == "measure" and not policy.origin:
+def _allowed(policy: Policy, request: Train | Evaluate, shard: Shard) -> Train | Evaluate:
+    if isinstance(request, Train) and request.setup.job == "measure" and not policy.origin:
         raise Refusal("its policy declines to be an origin; it still scores the others' models")
-    if policy.max_epochs is None:
-        return request
     local = request.local
+    if policy.max_epochs is None or local is None:
+        return request
     if local.epochs > policy.max_epochs:
         raise Refusal(f"its policy caps epochs at {policy.max_epochs}; ask for no more")
     # A least number of steps would otherwise add epochs past the cap.

@@ -12,7 +12,7 @@ import torch
 from torch import nn
 
 from fedskew_client import training
-from fedskew_client.batches import Inputs
+from fedskew_client.batches import Examples, Inputs
 from fedskew_client.devices import describe_device
 from fedskew_client.hooks import Hook, find_hook
 from fedskew_client.loaders import load_shard
@@ -36,12 +36,14 @@ from fedskew_common.messages import (
     Train,
     Trained,
 )
+from fedskew_common.names import kept_model
 from fedskew_common.scaling import ColumnSums
 from fedskew_common.scores import Scores
-from fedskew_common.shards import Part, Shard, read_shard, stamp
+from fedskew_common.shards import Shard, hold_out, read_shard, stamp
 from fedskew_common.skew import concentration, effective_groups
+from fedskew_common.specs import VALIDATION_SHARE
 from fedskew_common.task import Task
-from fedskew_common.weights import MAX_MODEL_BYTES, Weights, layout_bytes
+from fedskew_common.weights import MAX_MODEL_BYTES, ModelCard, SavedModel, Weights, layout_bytes
 
 log = logging.getLogger(__name__)
 
@@ -56,8 +58,15 @@ class _Loaded:
 
 class Site:
     def __init__(
-        self, name: str, data: Path, task: Task | None, device: torch.device, state: Path
+        self,
+        name: str,
+        data: Path,
+        task: Task | None,
+        device: torch.device,
+        state: Path,
+        public: Path | None = None,
     ) -> None:
+        """`public` is a shard that every site holds, for strategies that mix it in."""
         self.name = name
         self.device = device
         self.state = state
@@ -65,6 +74,7 @@ class Site:
         self._task = task
         self._runs = RunStates(state / "runs")
         self._loaded: _Loaded | None = None
+        self._public = Site(name, public, task, device, state) if public else None
 
     @property
     def shard(self) -> Shard:
@@ -106,23 +116,26 @@ class Site:
         self, request: Train, received: dict[str, Weights]
     ) -> tuple[Trained, dict[str, Weights]]:
         started = time.perf_counter()
-        loaded = self._load()
         hook = self._hook(request, received, request.model_seed)
-        examples = self._examples(loaded.train, loaded.shard.train, request.setup)
+        examples = self._examples(request.setup, "train", request.holdout)
         steps, loss = training.train(hook, examples, request.local, request.seed)
-        arrays = hook.after_training(steps)
-        arrays.setdefault("model", weights_of(hook.model))
         if request.half and hook.keeps_state:
             self._runs.save(request.half, hook.state)
         seconds = time.perf_counter() - started
-        return Trained(rows=len(examples.labels), steps=steps, loss=loss, seconds=seconds), arrays
+        trained = Trained(rows=len(examples.labels), steps=steps, loss=loss, seconds=seconds)
+        return trained, hook.reply()
 
     def evaluate(self, request: Evaluate, received: dict[str, Weights]) -> Scores:
-        loaded = self._load()
-        hook = self._hook(request, received)
+        setup, hook = request.setup, self._hook(request, received)
         hook.before_evaluation()
-        examples = self._examples(loaded.test, loaded.shard.test, request.setup)
-        return training.evaluate(hook.model, examples)
+        if request.local:
+            own = self._examples(setup, "train", request.holdout)
+            training.train(Hook(hook.model), own, request.local, request.seed)
+        if request.keep:
+            task = self._task_for(setup).shared()
+            card = ModelCard(model=model_name(setup.model, task), task=task, scaling=setup.scaling)
+            SavedModel(weights_of(hook.model), card).save(kept_model(self.state, request.keep))
+        return training.evaluate(hook.model, self._examples(setup, request.part, request.holdout))
 
     def _load(self) -> _Loaded:
         if self._loaded is None:
@@ -152,14 +165,32 @@ class Site:
         load_weights(model, received.get("model", {}))
         model.to(self.device)
         if request.half is None:
-            return Hook(model, {}, received, {})
+            return Hook(model)
         hook = find_hook(request.half.hook)
         state = self._runs.load(request.half) if hook.keeps_state else {}
-        return hook(model, request.half.params, received, state)
+        public = self._public_examples(request.setup) if hook.needs_public else None
+        return hook(model, request.half.params, received, state, public)
 
-    def _examples(self, inputs: Inputs, part: Part, setup: Setup) -> training.Examples:
-        labels = torch.tensor(part.y, device=self.device)
-        return training.Examples(inputs, labels, len(self._task_for(setup).classes), setup.scaling)
+    def _examples(self, setup: Setup, which: str, holdout: bool = False) -> Examples:
+        loaded = self._load()
+        part = loaded.shard.test if which == "test" else loaded.shard.train
+        inputs, y = loaded.test if which == "test" else loaded.train, part.y
+        if which == "validation" or (which == "train" and holdout):
+            kept, held = hold_out(y, part.groups, VALIDATION_SHARE, "validation")
+            chosen = held if which == "validation" else kept
+            if not len(chosen):
+                raise Refusal("it has too few rows to hold some out for validation")
+            inputs, y = inputs.subset(torch.from_numpy(chosen)), y[chosen]
+        labels = torch.tensor(y, device=self.device)
+        return Examples(inputs, labels, len(self._task_for(setup).classes), setup.scaling)
+
+    def _public_examples(self, setup: Setup) -> Examples:
+        if self._public is None:
+            raise Refusal("it has no public shard; give it one with --public")
+        setup = setup.model_copy(update={"classes": len(self._task_for(setup).classes)})
+        if self._public._task_for(setup).shared() != self._task_for(setup).shared():
+            raise Refusal("its public shard does not fit the task")
+        return self._public._examples(setup, "train")
 
 
 def _column_sums(shard: Shard) -> ColumnSums | None:

@@ -1,12 +1,11 @@
 """Local training and evaluation."""
 
 import math
-from dataclasses import dataclass
 
 import torch
 from torch import nn
 
-from fedskew_client.batches import Inputs
+from fedskew_client.batches import Examples, Inputs
 from fedskew_client.hooks.base import Hook
 from fedskew_client.optimizers import Optimizer
 from fedskew_client.refusal import Refusal
@@ -17,29 +16,21 @@ from fedskew_common.specs import LocalTraining
 _EVALUATION_VALUES = 2**18  # A batch of about this many input values stays in cache.
 
 
-@dataclass(frozen=True)
-class Examples:
-    inputs: Inputs
-    labels: torch.Tensor
-    classes: int
-    scaling: Scaling | None
-
-
 def train(hook: Hook, examples: Examples, local: LocalTraining, seed: int) -> tuple[int, float]:
     """Train the hook's model in place. Returns the number of steps and their mean loss."""
     model, labels = hook.model.train(), examples.labels
     torch.manual_seed(seed)
-    hook.before_training(labels, local)
+    hook.before_training(examples)
     optimizer = Optimizer(model, local)
-    criterion = nn.CrossEntropyLoss(_class_weights(examples) if local.class_weighted else None)
+    rarity = 1 / examples.class_counts().clamp(min=1) if local.class_weighted else None
+    criterion = nn.CrossEntropyLoss(rarity)
     # Summed on the device: reading each step's loss would make a GPU wait.
     total = torch.zeros((), device=labels.device)
     epochs = steps = 0
     while epochs < local.epochs or steps < local.min_steps:
-        order = torch.randperm(len(labels))
-        for positions, x in examples.inputs.batches(order, local.batch_size, examples.scaling):
+        for x, y in examples.batches(hook.epoch_order(len(labels)), local.batch_size):
             optimizer.clear_gradients()
-            loss = hook.loss(x, labels[positions], criterion)
+            loss = hook.loss(x, y, criterion)
             loss.backward()
             hook.before_step()
             optimizer.step()
@@ -48,11 +39,8 @@ def train(hook: Hook, examples: Examples, local: LocalTraining, seed: int) -> tu
         epochs += 1
     if not (total.isfinite() and all(weight.isfinite().all() for weight in model.parameters())):
         raise Refusal("its training diverged; lower the learning rate")
+    hook.after_training(steps, lambda other: train(other, examples, local, seed))
     return steps, max(total.item() / steps, 0)
-
-
-def _class_weights(examples: Examples) -> torch.Tensor:
-    return 1 / torch.bincount(examples.labels, minlength=examples.classes).clamp(min=1)
 
 
 @torch.inference_mode()

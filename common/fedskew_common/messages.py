@@ -111,16 +111,26 @@ class Train(JobRequest):
     model_seed: int
     seed: int
     local: LocalTraining
+    holdout: bool = False
+    """Leave the validation rows out."""
     half: ClientHalf | None = None
 
 
 class Evaluate(JobRequest):
-    """Scores "model" on the test part."""
+    """Scores "model", as the site would use it."""
 
     message_type = "evaluate"
     reply = Scores
 
+    part: Literal["test", "validation", "train"] = "test"
+    holdout: bool = False
+    """The training part is without its validation rows."""
+    local: LocalTraining | None = None
+    """First fine-tune a copy like this."""
+    seed: int = 0
     half: ClientHalf | None = None
+    keep: Word | None = None
+    """Save the model that was scored at the site, under this name."""
 
 
 REQUESTS: dict[str, type[Request]] = {

@@ -7,7 +7,7 @@ from pydantic import ConfigDict
 from fedskew_common.schema import Schema
 from fedskew_common.scores import Scores
 from fedskew_common.skew import Diagnosis
-from fedskew_common.specs import MeasureSpec, Params, Spec, TrainSpec
+from fedskew_common.specs import MeasureSpec, Params, RecommendSpec, Spec, TrainSpec
 
 JobState = Literal["queued", "running", "done", "failed", "cancelled"]
 
@@ -53,14 +53,47 @@ class MeanScores(Report):
     kappa: float | None
     auroc: float | None
     loss: float | None
+    worst_accuracy: float
+    accuracy_spread: float
+    """The standard deviation of the clients' accuracies."""
 
 
 class Round(MeanScores):
     round: int
     trained: int
     """How many clients' updates went into it."""
+    steps: int
+    """Summed over those clients."""
+    divergence: float | None
+    """The root mean square distance of their weights from their mean, over the mean's norm."""
     missing: list[str]
     seconds: float
+
+
+class Candidate(Report):
+    label: str
+    strategy: str
+    params: Params
+    scores: list[float]
+    """On validation rows, for each round that it ran."""
+    lead: float | None
+    """Over FedAvg, in the last rounds that it ran."""
+    noise: float | None
+    """The standard error of the lead."""
+    error: str | None
+    """Why it could not go on, if it could not."""
+
+
+class RecommendResult(Result):
+    strategy: str
+    params: Params
+    reason: str
+    paper_advice: str
+    candidates: list[Candidate]
+    cost: float
+    """Training steps, the measurement's included, in full runs."""
+    measurement: MeasureResult
+    settings: RecommendSpec
 
 
 class TrainResult(MeanScores, Result):
@@ -68,7 +101,14 @@ class TrainResult(MeanScores, Result):
     params: Params
     by_client: dict[str, Scores]
     rounds: list[Round]
-    model_sha256: str
+    model_sha256: str | None
+    """Of the weights of the server's models, if there are any."""
+    models: dict[str, list[str]]
+    """The server's models by name, each with the clients that use it."""
+    site_models: bool
+    """Whether each site was scored on a model of its own, which it keeps."""
+    recommendation: RecommendResult | None = None
+    """Why `auto` chose this strategy."""
     settings: TrainSpec
 
 

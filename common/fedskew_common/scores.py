@@ -66,11 +66,15 @@ def _auroc(positives: NDArray[Any], negatives: NDArray[Any]) -> float | None:
 
 
 def mean_scores(sites: Iterable[Scores]) -> dict[str, float | None]:
-    """Each score's mean, weighted by test rows, over the sites where it is defined."""
+    """Each score's mean, weighted by test rows, over the sites where it is defined.
+
+    Beside them, the worst accuracy and the spread of accuracies.
+    """
     reports = list(sites)
     means: dict[str, float | None] = {}
     for name in ("accuracy", "balanced_accuracy", "f1", "kappa", "auroc", "loss"):
         known = [site for site in reports if getattr(site, name) is not None]
         rows = sum(site.rows for site in known)
         means[name] = sum(getattr(s, name) * s.rows for s in known) / rows if rows else None
-    return means
+    accuracies = [site.accuracy for site in reports]
+    return means | {"worst_accuracy": min(accuracies), "accuracy_spread": float(np.std(accuracies))}

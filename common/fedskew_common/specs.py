@@ -1,5 +1,6 @@
 """What a user asks of a federation. The bounds here are the limits on job parameters."""
 
+import math
 from typing import Annotated, Literal
 
 from pydantic import Field
@@ -7,9 +8,10 @@ from pydantic import Field
 from fedskew_common.schema import Schema
 
 MAX_CLIENTS = 1000
+VALIDATION_SHARE = 0.2
 
 Word = Annotated[str, Field(pattern=r"^[A-Za-z0-9_.-]{1,64}$")]
-Params = dict[Word, bool | int | float | Annotated[str, Field(max_length=4096)]]
+Params = dict[Word, bool | int | float | Annotated[str, Field(max_length=100_000)]]
 
 
 class LocalTraining(Schema):
@@ -26,6 +28,11 @@ class LocalTraining(Schema):
     weight_decay: float = Field(0, ge=0, le=1)
     class_weighted: bool = False
     """Weight each class's loss by its rarity at the site."""
+
+    def steps(self, rows: int) -> int:
+        """How many a site with these training rows takes, at most."""
+        epoch = math.ceil(rows / self.batch_size)
+        return max(self.epochs, math.ceil(self.min_steps / epoch)) * epoch
 
 
 class Patience(Schema):
@@ -60,14 +67,34 @@ class MeasureSpec(BaseSpec):
     """An untrained model's accuracies say nothing about skew."""
 
 
-class TrainSpec(BaseSpec):
-    kind: Literal["train"] = "train"
-    strategy: Word = "fedavg"
-    params: Params = Field({}, max_length=32)
+class RoundsSpec(BaseSpec):
+    """What a full run is, and how one is chosen for it."""
+
     rounds: int = Field(10, ge=1, le=10_000)
     fraction: float = Field(1, gt=0, le=1)
     """The share of clients that train in a round."""
+    score: Literal["accuracy", "balanced_accuracy", "worst_accuracy"] = "accuracy"
+    """What a recommendation goes by."""
+    budget: float = Field(3, ge=1, le=100)
+    """What a recommendation may cost, in full runs."""
+    per_site: bool = False
+    """Recommend among strategies that give sites different models."""
 
 
-Spec = Annotated[MeasureSpec | TrainSpec, Field(discriminator="kind")]
-SPECS: dict[str, type[Spec]] = {"measure": MeasureSpec, "train": TrainSpec}
+class TrainSpec(RoundsSpec):
+    kind: Literal["train"] = "train"
+    strategy: Word = "fedavg"
+    """`auto` trains what `recommend` would choose."""
+    params: Params = Field({}, max_length=32)
+
+
+class RecommendSpec(RoundsSpec):
+    kind: Literal["recommend"] = "recommend"
+
+
+Spec = Annotated[MeasureSpec | TrainSpec | RecommendSpec, Field(discriminator="kind")]
+SPECS: dict[str, type[Spec]] = {
+    "measure": MeasureSpec,
+    "train": TrainSpec,
+    "recommend": RecommendSpec,
+}

@@ -7,8 +7,8 @@ from typing import Any
 
 from rich.progress import (
     BarColumn,
-    MofNCompleteColumn,
     Progress,
+    TaskProgressColumn,
     TextColumn,
     TimeElapsedColumn,
 )
@@ -19,6 +19,7 @@ from fedskew.coordinator import Coordinator
 from fedskew.local import LocalFederation
 from fedskew_common.errors import InputError
 from fedskew_common.files import write_text
+from fedskew_common.names import file_stem
 from fedskew_common.results import Job, JobEvent
 
 
@@ -41,7 +42,7 @@ def finish(coordinator: Coordinator, job: Job, out: Path | None, as_json: bool) 
         print(json.dumps(result))
     else:
         show_result(job.spec.kind, result)
-    trained = job.spec.kind == "train"
+    trained = bool(result.get("models") or result.get("site_models"))
     if trained and out is None and isinstance(coordinator, LocalFederation):
         out = Path(f"fedskew-{job.id}")  # The model would go with the federation.
     if out:
@@ -52,12 +53,24 @@ def finish(coordinator: Coordinator, job: Job, out: Path | None, as_json: bool) 
 
 def save(coordinator: Coordinator, job: Job, result: dict[str, Any], out: Path) -> None:
     path = out / f"{job.spec.kind}.json"
-    earlier = [path, *([out / "model.safetensors"] if job.spec.kind == "train" else [])]
+    earlier = [path]
+    if job.spec.kind == "train":
+        earlier += [
+            out / "model.safetensors",
+            *out.glob("group-*.safetensors"),
+            out / "site-models",
+        ]
     _set_aside([file for file in earlier if file.exists()])
     write_text(path, json.dumps(result, indent=2) + "\n")
-    if job.spec.kind == "train":
-        path = coordinator.download_model(job.id, out / "model.safetensors")
-    stderr.print(f"Saved {path}")
+    saved = [path]
+    for name in result.get("models", {}):
+        saved.append(
+            coordinator.download_model(job.id, out / f"{file_stem(name)}.safetensors", name)
+        )
+    if result.get("site_models") and isinstance(coordinator, LocalFederation):
+        coordinator.save_site_models(job.id, out / "site-models")
+        saved.append(out / "site-models")
+    stderr.print(f"Saved {', '.join(map(str, saved))}")
 
 
 def _set_aside(files: list[Path]) -> None:
@@ -74,21 +87,19 @@ def _set_aside(files: list[Path]) -> None:
 
 def follow(coordinator: Coordinator, job: Job) -> dict[str, Any]:
     """A bar on a terminal, and a line for each step in a log."""
-    columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn()
-    label = {"measure": "Measuring", "train": "Training"}[job.spec.kind]
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn()
     with Progress(
         *columns, TimeElapsedColumn(), console=stderr, disable=not stderr.is_terminal
     ) as bar:
-        task = bar.add_task(label, total=None)
+        task = bar.add_task("Starting", total=None)
 
         def show(event: JobEvent) -> None:
             data = event.data
-            if "total" in data:
-                bar.update(task, total=data["total"], completed=data.get("done", data.get("round")))
-            if event.kind == "round":
-                bar.update(task, description=f"{label}, accuracy {data['accuracy']:.1%}")
+            if label := _label(event):
+                done = data.get("done", data.get("round", 0))
+                bar.update(task, description=label, total=data.get("total"), completed=done)
             line = _line(event)
-            if line and not (stderr.is_terminal and event.kind in ("round", "origin")):
+            if line and not (stderr.is_terminal and event.kind in ("round", "origin", "race")):
                 stderr.print(line)
 
         try:
@@ -97,6 +108,19 @@ def follow(coordinator: Coordinator, job: Job) -> dict[str, Any]:
             if not isinstance(coordinator, LocalFederation):
                 stderr.print(f"The job goes on. `fedskew jobs {job.id} --cancel` stops it.")
             raise
+
+
+def _label(event: JobEvent) -> str | None:
+    match event.kind:
+        case "enrolled":
+            return "Training" if "strategy" in event.data else "Measuring"
+        case "origin":
+            return "Measuring"
+        case "race":
+            return f"Racing {event.data['candidate']}"
+        case "round":
+            return f"Training, accuracy {event.data['accuracy']:.1%}"
+    return None
 
 
 def _line(event: JobEvent) -> str | None:
@@ -116,6 +140,11 @@ def _line(event: JobEvent) -> str | None:
                 f"Round {data['round']}/{data['total']}: accuracy {data['accuracy']:.1%},"
                 f" {data['trained']} clients, {data['seconds']:.1f} s"
             )
+        case "shortlist":
+            return f"Racing fedavg against {', '.join(data['rivals'])}"
+        case "race":
+            score = "failed" if data["score"] is None else f"{data['score']:.1%}"
+            return f"Race, round {data['round']} of {data['candidate']}: {score}"
         case "missing":
             return f"Missing {data['client']}: {data['reason']}"
         case "waiting":

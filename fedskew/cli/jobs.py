@@ -1,4 +1,4 @@
-"""The commands that run a job: `measure` and `train`."""
+"""The commands that run a job: `measure`, `train` and `recommend`."""
 
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -12,6 +12,16 @@ if TYPE_CHECKING:
     from fedskew.coordinator import Coordinator
 
 Rounds = Annotated[int | None, typer.Option(help="[default: 10]")]
+Fraction = Annotated[
+    float | None, typer.Option(help="The share of clients that train in a round.  [default: 1]")
+]
+Score = Annotated[
+    str, typer.Option(help="To recommend by: accuracy, balanced_accuracy or worst_accuracy.")
+]
+Budget = Annotated[float, typer.Option(help="What a recommendation may cost, in full runs.")]
+PerSite = Annotated[
+    bool, typer.Option("--per-site", help="Recommend among strategies with a model for each site.")
+]
 
 
 @app.command()
@@ -32,19 +42,38 @@ def measure(
 @app.command()
 @with_job_options
 def train(
-    strategy: Annotated[str, typer.Option(metavar="NAME")] = "fedavg",
+    strategy: Annotated[
+        str, typer.Option(metavar="NAME", help="`auto` trains what `recommend` would choose.")
+    ] = "fedavg",
     param: Annotated[
         list[str] | None, typer.Option(metavar="KEY=VALUE", help="A parameter of the strategy.")
     ] = None,
     rounds: Rounds = None,
-    fraction: Annotated[
-        float | None, typer.Option(help="The share of clients that train in a round.  [default: 1]")
-    ] = None,
+    fraction: Fraction = None,
+    score: Score = "accuracy",
+    budget: Budget = 3,
+    per_site: PerSite = False,
     **options: Any,
 ) -> None:
     """Train a model over the federation."""
     own = {"strategy": strategy.lower(), "params": _params(param or []), "rounds": rounds}
-    _run({"kind": "train", "fraction": fraction, **own}, options)
+    choice = {"score": score, "budget": budget, "per_site": per_site}
+    _run({"kind": "train", "fraction": fraction, **own, **choice}, options)
+
+
+@app.command()
+@with_job_options
+def recommend(
+    rounds: Rounds = None,
+    fraction: Fraction = None,
+    score: Score = "accuracy",
+    budget: Budget = 3,
+    per_site: PerSite = False,
+    **options: Any,
+) -> None:
+    """Race the strategies that suit the measured skew, and say which to train with."""
+    choice = {"score": score, "budget": budget, "per_site": per_site}
+    _run({"kind": "recommend", "rounds": rounds, "fraction": fraction, **choice}, options)
 
 
 def _params(pairs: list[str]) -> dict[str, str]:
@@ -70,14 +99,14 @@ def _run(own: dict[str, Any], options: dict[str, Any]) -> None:
 
 
 def _connect(options: dict[str, Any]) -> "Coordinator":
-    local = {name: options[name] for name in ("label", "task", "workers")}
+    local = {name: options[name] for name in ("label", "task", "public", "workers")}
     if options["shards"] is None:
         from fedskew.coordinator import Coordinator
 
         if any(local.values()) or options["device"] != "auto":
             raise InputError(
-                "--label, --task, --device and --workers need --shards. On a server, each site"
-                " chooses its own with `fedskew client`."
+                "--label, --task, --public, --device and --workers need --shards. On a server,"
+                " each site chooses its own with `fedskew client`."
             )
         return Coordinator(options["server"])
     if options["server"]:

@@ -20,6 +20,7 @@ WHERE = {
     "shards": _option(Path, "Run a local federation, one client a shard.", metavar="DIR"),
     "label": _option(str, "With --shards: the tables' label column.", metavar="COLUMN"),
     "task": _option(Path, "With --shards: a task file.", metavar="FILE"),
+    "public": _option(Path, "With --shards: a public shard, for shared-data.", metavar="PATH"),
     "device": (Device, "auto"),
     "workers": _option(int, "With --shards: how many processes train."),
 }

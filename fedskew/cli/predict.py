@@ -1,4 +1,4 @@
-"""`fedskew predict`."""
+"""Using trained models: `fedskew predict` and `fedskew place`."""
 
 import csv
 import json
@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from fedskew.cli.app import Device, Json, app, stderr
+from fedskew.cli.app import Device, Json, app, stderr, stdout
 from fedskew_common.errors import InputError
 
 if TYPE_CHECKING:
@@ -54,6 +54,29 @@ def predict(
         print(json.dumps(_as_object(frame)))
     elif not out:
         sys.stdout.write(_csv(frame))
+
+
+@app.command()
+def place(
+    models: Annotated[Path, typer.Argument(help="The folder of a clustered training's models.")],
+    data: Annotated[Path, typer.Argument(metavar="SHARD", help="The new site's labelled data.")],
+    task: Annotated[Path | None, typer.Option(help="A task file, for how SHARD is saved.")] = None,
+    device: Device = "auto",
+    as_json: Json = False,
+) -> None:
+    """Say which group's model suits a new site. Nothing leaves this machine."""
+    from fedskew_client.devices import choose_device
+    from fedskew_client.placing import score_groups
+    from fedskew_common.task import load_task
+
+    scores = score_groups(models, data, load_task(task) if task else None, choose_device(device))
+    best = next(iter(scores))
+    if as_json:
+        print(json.dumps({"model": best, "scores": {k: s.model_dump() for k, s in scores.items()}}))
+        return
+    for name, score in scores.items():
+        stdout.print(f"{name}: accuracy {score.accuracy:.1%}")
+    stdout.print(f"Use {models / best}.safetensors, which has the lowest loss on these rows.")
 
 
 def _csv(frame: "pd.DataFrame") -> str:

@@ -1,5 +1,6 @@
 """Results as the terminal shows them."""
 
+import shlex
 from typing import Any
 
 from rich.console import Console
@@ -19,7 +20,8 @@ _SCORES = {
 
 def show_result(kind: str, result: dict[str, Any]) -> None:
     stdout.print()
-    {"measure": _show_measurement, "train": _show_training}[kind](result)
+    shows = {"measure": _show_measurement, "train": _show_training, "recommend": _show_race}
+    shows[kind](result)
     for client, reason in result["missing_reasons"].items():
         paragraph(f"Missing {client}: {reason}", style="yellow")
     for warning in result["warnings"]:
@@ -71,7 +73,35 @@ def _show_measurement(result: dict[str, Any]) -> None:
     paragraph(f"To cite: {result['citation']}", style="dim")
 
 
+def _show_race(result: dict[str, Any]) -> None:
+    race = table("candidate", "rounds", "last score", "lead on fedavg", "noise")
+    for entry in result["candidates"]:
+        compared = entry["lead"] is not None
+        race.add_row(
+            entry["label"],
+            str(len(entry["scores"])),
+            "failed" if entry["error"] else number(entry["scores"][-1]),
+            f"{entry['lead']:+.3f}" if compared else "",
+            number(entry["noise"]) if compared else "",
+        )
+    print_table(race)
+    paragraph(f"\n{result['reason']}")
+    for entry in result["candidates"]:
+        if entry["error"]:
+            paragraph(f"{entry['label']} failed: {entry['error']}", style="yellow")
+    paragraph(
+        f"That cost {result['cost']:.1f} full runs. The paper's advice: {result['paper_advice']}"
+    )
+    params = [
+        word for key, value in result["params"].items() for word in ("--param", f"{key}={value}")
+    ]
+    paragraph(f"Recommended: {shlex.join(['--strategy', result['strategy'], *params])}", "bold")
+
+
 def _show_training(result: dict[str, Any]) -> None:
+    if result["recommendation"]:
+        _show_race(result["recommendation"])
+        stdout.print()
     keys = [key for key in _SCORES if result[key] is not None]
     scores = table("client", "test rows", *(_SCORES[key] for key in keys))
     for name, client in list(result["by_client"].items())[:_MOST_CLIENTS]:
@@ -86,6 +116,15 @@ def _show_training(result: dict[str, Any]) -> None:
         f" {result['strategy']}{f' ({params})' if params else ''} on {result['model']}",
         style="bold",
     )
+    paragraph(
+        f"The worst client has {result['worst_accuracy']:.1%}, and the spread is"
+        f" {100 * result['accuracy_spread']:.1f} points."
+    )
+    if len(result["models"]) > 1:
+        for name, clients in result["models"].items():
+            paragraph(f"{name}: {', '.join(clients)}")
+    if result["site_models"]:
+        paragraph(f"Each site keeps its own model, as STATE/models/{result['job']}.safetensors.")
 
 
 def _say_if_cut(clients: int) -> None:

@@ -20,6 +20,9 @@ def client(
     policy: Annotated[
         Path | None, typer.Option(metavar="FILE", help="What may leave the site, as TOML.")
     ] = None,
+    public: Annotated[
+        Path | None, typer.Option(exists=True, help="A public shard, for the strategy shared-data.")
+    ] = None,
     device: Device = "auto",
     threads: Annotated[int, typer.Option(min=1, help="Results depend on this number.")] = 1,
     state: Annotated[
@@ -72,7 +75,7 @@ def client(
     from fedskew_client.metrics import SiteMetrics
     from fedskew_client.site import Site
 
-    site = Site(route.kit.name, data, site_task, choose_device(device), route.state)
+    site = Site(route.kit.name, data, site_task, choose_device(device), route.state, public)
     host, counting = Host(threads), SiteMetrics()
     connection = host.add(site, client_app(site, [counting], site_policy), route)
     if metrics:

@@ -36,7 +36,7 @@ events = sql.Table(
     sql.Column("number", sql.Integer, primary_key=True),
     sql.Column("job", sql.Text, sql.ForeignKey("jobs.id"), nullable=False, index=True),
     sql.Column("time", sql.Float, nullable=False),
-    sql.Column("kind", sql.Text, nullable=False),
+    sql.Column("kind", sql.Text, nullable=False, index=True),
     sql.Column("data", sql.JSON, nullable=False),
 )
 clients = sql.Table(

@@ -156,4 +156,6 @@ def _log_line(event: Event) -> str:
         return f"Round {data['round']} of {data['total']}: accuracy {data['accuracy']:.4f}"
     if event.kind == "origin":
         return f"Origin {data['done']} of {data['total']}: {data['origin']}"
+    if event.kind == "race":
+        return f"Race: round {data['round']} of {data['candidate']}"
     return event.kind.capitalize()

@@ -19,6 +19,7 @@ MAX_QUEUED = 100
 EVENTS_A_PAGE = 200
 
 _JOB = select(*(jobs.c[name] for name in Job.model_fields))
+_EVENT = select(*(events.c[name] for name in JobEvent.model_fields))
 
 
 class Store:
@@ -96,21 +97,13 @@ class Store:
             self._prune(job_id, keep=None)
 
     def events(self, job_id: str, after: int = 0) -> list[JobEvent]:
-        query = (
-            select(*(events.c[name] for name in JobEvent.model_fields))
-            .where(events.c.job == job_id, events.c.number > after)
-            .order_by(events.c.number)
-            .limit(EVENTS_A_PAGE)
-        )
-        with self._database.transaction() as connection:
-            return [JobEvent(**row) for row in connection.execute(query).mappings()]
+        query = _EVENT.where(events.c.job == job_id, events.c.number > after)
+        return self._events(query.order_by(events.c.number).limit(EVENTS_A_PAGE))
 
-    def last_event(self, kind: str) -> dict[str, Any] | None:
-        """The data of the newest such event of any job."""
-        query = select(events.c.data).where(events.c.kind == kind).order_by(events.c.number.desc())
-        with self._database.transaction() as connection:
-            data: dict[str, Any] | None = connection.scalar(query.limit(1))
-            return data
+    def last_events(self, kind: str, limit: int = 1) -> list[JobEvent]:
+        """The newest such events of any job, newest first."""
+        query = _EVENT.where(events.c.kind == kind).order_by(events.c.number.desc())
+        return self._events(query.limit(limit))
 
     def result(self, job_id: str) -> dict[str, Any]:
         job = self.job(job_id)
@@ -121,12 +114,14 @@ class Store:
         result: dict[str, Any] = self._value(job_id, "result")
         return result
 
-    def model_file(self, job_id: str, name: str) -> Path:
-        self.result(job_id)
-        path = self._model_path(job_id, name)
-        if not path.exists():
-            raise NotFound(f"Job {job_id} has no model {name!r}. Only training leaves models.")
-        return path
+    def model_file(self, job_id: str, name: str | None) -> Path:
+        """`name` may be left out where the job has one model."""
+        names = list(self.result(job_id).get("models", {}))
+        if not names:
+            raise NotFound(f"Job {job_id} left no model on the server.")
+        if name not in names and (name or len(names) > 1):
+            raise NotFound(f"Name one of the models of job {job_id}: {', '.join(names)}.")
+        return self._model_path(job_id, name or names[0])
 
     def _model_path(self, job_id: str, name: str) -> Path:
         return self._folder / job_id / f"{file_stem(name)}.safetensors"
@@ -139,6 +134,10 @@ class Store:
     def _value(self, job_id: str, column: str) -> Any:
         with self._database.transaction() as connection:
             return connection.scalar(select(jobs.c[column]).where(jobs.c.id == job_id))
+
+    def _events(self, query: Any) -> list[JobEvent]:
+        with self._database.transaction() as connection:
+            return [JobEvent(**row) for row in connection.execute(query).mappings()]
 
     def _jobs(self, query: Any) -> list[Job]:
         with self._database.transaction() as connection:

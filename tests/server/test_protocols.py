@@ -4,38 +4,20 @@ import pytest
 from fedskew_common.errors import JobError
 from fedskew_common.records import request_of
 from fedskew_common.specs import MeasureSpec, TrainSpec
-from fedskew_common.state import State
 from fedskew_server.strategies import STRATEGIES
-from tests.support import run_in_memory, sites_of, write_blobs
+from tests.support import resumed_after, run_in_memory, sites_of, write_blobs
 
 
 @pytest.fixture
 def sites(tmp_path):
-    return sites_of(write_blobs(tmp_path / "shards", clients=4), tmp_path)
-
-
-class Interrupted(Exception):
-    pass
-
-
-def resumed_after(events, sites, spec, path):
-    """The result of a job that is stopped after some checkpoints, and goes on from the file."""
-    seen = []
-
-    def on_event(event):
-        seen.append(event.kind)
-        if len(seen) > events:  # The clients have done the next step, which is never committed.
-            raise Interrupted
-        event.checkpoint.save(path)
-
-    with pytest.raises(Interrupted):
-        run_in_memory(sites, spec, on_event=on_event)
-    return run_in_memory(sites, spec, checkpoint=State.load(path)).result
+    paths = write_blobs(tmp_path / "shards", clients=4)
+    return sites_of(paths, tmp_path, public=paths["client-00"])
 
 
 @pytest.mark.parametrize("strategy", STRATEGIES)
 def test_every_strategy_learns_repeats_and_resumes(strategy, sites, tmp_path):
-    spec = TrainSpec(strategy=strategy, rounds=5, epochs=3, fraction=0.75)
+    params = {"groups": "client-00,client-01;client-02"} if strategy == "clustered" else {}
+    spec = TrainSpec(strategy=strategy, params=params, rounds=5, epochs=3, fraction=0.75)
     whole = run_in_memory(sites, spec).result
     assert whole.accuracy > 0.85
     resumed = resumed_after(3, sites[::-1], spec, tmp_path / "checkpoint")

@@ -99,7 +99,7 @@ def test_cancelling_stops_the_clients_work(coordinator, clients, shards):
 
 
 def test_a_killed_server_picks_its_jobs_up(tmp_path, shards):
-    specs = [TrainSpec(strategy="fedadam", rounds=4, epochs=1), MeasureSpec(min_steps=20)]
+    specs = [TrainSpec(strategy="scaffold", rounds=4, epochs=1), MeasureSpec(min_steps=20)]
     with ServerProcess(tmp_path / "server", "--json-logs") as server:
         coordinator, gate = server.coordinator, Gate(nth=3)
         clients = Clients(coordinator, tmp_path)

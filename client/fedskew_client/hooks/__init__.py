@@ -1,15 +1,35 @@
 """The client halves of strategies that this site has installed."""
 
+from fedskew_client.hooks.augment import Augment
 from fedskew_client.hooks.base import Hook
+from fedskew_client.hooks.fedlc import FedLC
+from fedskew_client.hooks.fedntd import FedNTD
 from fedskew_client.hooks.fedprox import FedProx
+from fedskew_client.hooks.personal import Ditto, FedBN, Local
+from fedskew_client.hooks.scaffold import Scaffold
+from fedskew_client.hooks.shared_data import SharedData
 from fedskew_client.refusal import Refusal
+from fedskew_common.plugins import find_plugins, load_plugin
 
 __all__ = ["Hook", "find_hook"]
 
-BUILT_IN: dict[str, type[Hook]] = {"fedprox": FedProx}
+BUILT_IN: dict[str, type[Hook]] = {
+    "augment": Augment,
+    "ditto": Ditto,
+    "fedbn": FedBN,
+    "fedlc": FedLC,
+    "fedntd": FedNTD,
+    "fedprox": FedProx,
+    "local": Local,
+    "scaffold": Scaffold,
+    "shared-data": SharedData,
+}
 
 
 def find_hook(name: str) -> type[Hook]:
-    if name not in BUILT_IN:
-        raise Refusal(f"it lacks the client half {name!r}; install it at the site")
-    return BUILT_IN[name]
+    if name in BUILT_IN:
+        return BUILT_IN[name]
+    if point := find_plugins("hooks").get(name):
+        hook: type[Hook] = load_plugin(point)
+        return hook
+    raise Refusal(f"it lacks the client half {name!r}; install it at the site")

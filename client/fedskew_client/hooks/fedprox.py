@@ -1,14 +1,17 @@
-"""FedProx's client half (Li et al., MLSys 2020): add mu/2 * ||w - w_global||^2 to the loss."""
+"""FedProx's client half: add mu/2 * ||w - w_global||^2 to the loss."""
 
 import torch
 
+from fedskew_client.batches import Examples
 from fedskew_client.hooks.base import Hook
-from fedskew_common.specs import LocalTraining
 
 
 class FedProx(Hook):
-    def before_training(self, labels: torch.Tensor, local: LocalTraining) -> None:
-        self._anchors = [(weight, weight.detach().clone()) for weight in self.model.parameters()]
+    def before_training(self, examples: Examples) -> None:
+        self._anchors = [
+            (weight, torch.empty_like(weight).copy_(torch.tensor(self.received["model"][name])))
+            for name, weight in self.model.named_parameters()
+        ]
 
     @torch.no_grad()
     def before_step(self) -> None:

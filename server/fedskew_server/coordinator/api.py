@@ -11,11 +11,18 @@ from pydantic import Field
 from fedskew_common.errors import InputError
 from fedskew_common.kit import Kit
 from fedskew_common.names import Name
-from fedskew_common.results import ClientStatus, Job, MeasureResult, Progress, TrainResult
+from fedskew_common.results import (
+    ClientStatus,
+    Job,
+    MeasureResult,
+    Progress,
+    RecommendResult,
+    TrainResult,
+)
 from fedskew_common.schema import Schema
 from fedskew_common.specs import Spec
 from fedskew_server.core import Core
-from fedskew_server.strategies import STRATEGIES
+from fedskew_server.strategies import find_strategy, strategy_names
 
 
 class Problem(Schema):
@@ -114,7 +121,7 @@ def resume_job(job_id: str, core: Server) -> Job:
 @router.get(
     "/jobs/{job_id}/result",
     response_model=None,
-    responses={200: {"model": MeasureResult | TrainResult}},
+    responses={200: {"model": MeasureResult | TrainResult | RecommendResult}},
 )
 def get_result(job_id: str, core: Server) -> dict[str, Any]:
     return core.store.result(job_id)
@@ -123,9 +130,12 @@ def get_result(job_id: str, core: Server) -> dict[str, Any]:
 @router.get(
     "/jobs/{job_id}/model", response_class=FileResponse, responses={200: {"content": _BINARY}}
 )
-def get_model(job_id: str, core: Server) -> FileResponse:
-    """The trained model, as safetensors with its task and scaling in the header."""
-    path = core.store.model_file(job_id, "model")
+def get_model(job_id: str, core: Server, name: str | None = None) -> FileResponse:
+    """The trained model, as safetensors with its task and scaling in the header.
+
+    Clustered training leaves several, which its result names.
+    """
+    path = core.store.model_file(job_id, name)
     return FileResponse(path, media_type="application/octet-stream", filename=path.name)
 
 
@@ -138,7 +148,7 @@ async def upload_weights(request: Request, core: Server) -> Upload:
 @router.get("/strategies")
 def list_strategies() -> dict[str, dict[str, Any]]:
     """Each strategy's parameters, as JSON Schema."""
-    return {name: kind.parameters.model_json_schema() for name, kind in STRATEGIES.items()}
+    return {name: find_strategy(name).parameters.model_json_schema() for name in strategy_names()}
 
 
 @router.get("/clients")

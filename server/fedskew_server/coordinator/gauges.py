@@ -2,13 +2,12 @@
 
 import statistics
 from collections.abc import Iterator, Mapping
-from typing import Any, get_args
+from typing import get_args
 
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from fedskew_common.results import Job, JobState
-from fedskew_common.specs import Patience
+from fedskew_common.results import JobState
 from fedskew_server.core import Core
 
 BASELINE_MEASUREMENTS = 30
@@ -21,7 +20,6 @@ class Gauges(Collector):
 
     def __init__(self, core: Core) -> None:
         self._core = core
-        self._measured: tuple[str, list[GaugeMetricFamily]] = ("", [])
 
     def collect(self) -> _Gauges:
         counts = self._core.store.count_by_state()
@@ -51,7 +49,7 @@ class Gauges(Collector):
         yield from self._measurement()
 
     def _training(self, invited: set[str]) -> _Gauges:
-        last = self._core.store.last_event("round")
+        last = next((event.data for event in self._core.store.last_events("round")), None)
         if last is None:
             return
         yield from _gauge("round", "The last finished round's number.", last["round"])
@@ -62,16 +60,12 @@ class Gauges(Collector):
             values = {c: scores[key] for c, scores in last["by_client"].items() if c in invited}
             yield _labelled(name, f"A client's test {key} in the last round.", values)
 
-    def _measurement(self) -> list[GaugeMetricFamily]:
-        jobs = self._core.store.newest(BASELINE_MEASUREMENTS + 1, kind="measure", state="done")
-        if jobs and jobs[0].id != self._measured[0]:
-            self._measured = jobs[0].id, list(self._read_measurement(jobs))
-        return self._measured[1]
-
-    def _read_measurement(self, jobs: list[Job]) -> _Gauges:
-        last = self._core.store.result(jobs[0].id)
-        earlier = (self._core.store.result(job.id) for job in jobs[1:])
-        alike = [result["dataskew"] for result in earlier if _basis(result) == _basis(last)]
+    def _measurement(self) -> _Gauges:
+        measured = self._core.store.last_events("measured", BASELINE_MEASUREMENTS + 1)
+        if not measured:
+            return
+        last, *earlier = (event.data for event in measured)
+        alike = [other["dataskew"] for other in earlier if other["basis"] == last["basis"]]
         yield from _gauge("dataskew", "The last measurement's Dataskew.", last["dataskew"])
         yield from _gauge(
             "dataskew_baseline",
@@ -82,14 +76,8 @@ class Gauges(Collector):
         yield from _gauge("skewed", "1 if the last measurement found skew.", last["skewed"])
         yield from _gauge("niro", "The last measurement's NIRo.", last["niro"])
         yield from _gauge(
-            "measurement_timestamp_seconds", "When the last measurement ended.", jobs[0].finished
+            "measurement_timestamp_seconds", "When the last measurement ended.", measured[0].time
         )
-
-
-def _basis(result: dict[str, Any]) -> Any:
-    """What two measurements must share for their Dataskews to be compared."""
-    settings = {k: v for k, v in result["settings"].items() if k not in Patience.model_fields}
-    return settings, {origin: set(row) for origin, row in result["accuracy"].items()}
 
 
 def _gauge(name: str, description: str, value: float | None) -> _Gauges:

@@ -1,9 +1,11 @@
 """The jobs that a federation can run. They know nothing of HTTP, SQLite or Prometheus."""
 
+from fedskew_common.errors import InputError
 from fedskew_common.specs import MeasureSpec, Spec, TrainSpec
 from fedskew_server.federation import Federation
 from fedskew_server.protocols.base import Assignment, Event, Outcome, Steps, run_to_end
 from fedskew_server.protocols.measure import measure
+from fedskew_server.protocols.recommend import recommend
 from fedskew_server.protocols.train import train
 from fedskew_server.strategies import find_strategy
 
@@ -12,11 +14,20 @@ __all__ = ["Assignment", "Event", "Outcome", "check_spec", "run_to_end", "steps_
 
 def check_spec(spec: Spec) -> None:
     """Raise InputError for what a spec's schema cannot see."""
-    if isinstance(spec, TrainSpec):
-        find_strategy(spec.strategy).parse(spec.params)
+    if not isinstance(spec, TrainSpec):
+        return
+    if spec.strategy == "auto":
+        if spec.params:
+            raise InputError("`auto` chooses its own parameters. Name a strategy to give some.")
+        return
+    params = find_strategy(spec.strategy).parse(spec.params)
+    if params.selection != "random" and spec.fraction == 1:
+        raise InputError(f"selection={params.selection} needs a fraction below 1 to select from.")
 
 
 def steps_of(federation: Federation, spec: Spec, assignment: Assignment) -> Steps:
     if isinstance(spec, MeasureSpec):
         return measure(federation, spec, assignment)
-    return train(federation, spec, assignment)
+    if isinstance(spec, TrainSpec):
+        return train(federation, spec, assignment)
+    return recommend(federation, spec, assignment)

@@ -9,7 +9,7 @@ from fedskew_common.results import MeasureResult
 from fedskew_common.schema import Schema
 from fedskew_common.scores import Scores
 from fedskew_common.seeds import derive_seed
-from fedskew_common.specs import MeasureSpec
+from fedskew_common.specs import MeasureSpec, Patience
 from fedskew_common.state import State
 from fedskew_common.weights import Weights
 from fedskew_server.federation import Answer, Call, Federation, list_reasons
@@ -80,7 +80,17 @@ def measure(federation: Federation, spec: MeasureSpec, assignment: Assignment) -
             )
     if not travels.scores:
         raise JobError(f"No client trained a traveling model ({list_reasons(federation.missing)}).")
-    return Outcome(_result(federation, spec, travels, assignment.job))
+    result = _result(federation, spec, travels, assignment.job)
+    headline = result.model_dump(include={"dataskew", "noise_floor", "skewed", "niro"})
+    yield Event("measured", headline | {"basis": _basis(result)}, checkpoint())
+    return Outcome(result)
+
+
+def _basis(result: MeasureResult) -> str:
+    """Equal for measurements whose Dataskews can be compared: the same clients and settings."""
+    settings = result.settings.model_dump_json(exclude=set(Patience.model_fields))
+    cells = sorted([origin, *sorted(row)] for origin, row in result.accuracy.items())
+    return f"{derive_seed(settings, repr(cells)):x}"
 
 
 def _next_origins(travels: Travels, seed: int, wanted: int) -> list[str]:
@@ -115,7 +125,7 @@ def _travel(
 ) -> dict[str, Scores]:
     request = Evaluate(setup=roster.setup)
     calls = {
-        name: Call(request, arrays, check=site.check_scores)
+        name: Call(request, arrays, check=partial(site.check_scores, request))
         for name, site in roster.sites.items()
         if name not in federation.late  # It would cost a deadline for every origin.
     }

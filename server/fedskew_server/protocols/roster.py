@@ -6,11 +6,12 @@ from typing import Any
 
 from fedskew_common import __version__
 from fedskew_common.errors import JobError
-from fedskew_common.messages import Describe, Description, Setup, Train, Trained
+from fedskew_common.messages import Describe, Description, Evaluate, Setup, Train, Trained
 from fedskew_common.results import Member
 from fedskew_common.scaling import Scaling
 from fedskew_common.schema import Schema
 from fedskew_common.scores import Scores
+from fedskew_common.state import State
 from fedskew_common.task import Task
 from fedskew_common.weights import MAX_MODEL_BYTES, Layout, ModelCard, layout_bytes
 from fedskew_server.federation import Call, Federation, list_reasons
@@ -21,17 +22,21 @@ class Site(Member):
     concentration: float | None
 
     def check_trained(self, request: Train, trained: Trained) -> None:
-        _check_rows(trained.rows, self.train_rows)
-        epoch = math.ceil(self.train_rows / request.local.batch_size)
-        if trained.steps > max(request.local.epochs * epoch, request.local.min_steps + epoch):
+        _check_rows(trained.rows, self.train_rows, request.holdout)
+        # A lone last row joins the batch before it, so an epoch can be a step short.
+        slack = math.ceil(trained.rows / request.local.batch_size) * bool(request.local.min_steps)
+        if trained.steps > request.local.steps(trained.rows) + slack:
             raise ValueError(f"it claims {trained.steps} steps, more than were asked for")
 
-    def check_scores(self, scores: Scores) -> None:
-        _check_rows(scores.rows, self.test_rows)
+    def check_scores(self, request: Evaluate, scores: Scores) -> None:
+        if request.part == "test":
+            _check_rows(scores.rows, self.test_rows, False)
+        else:
+            _check_rows(scores.rows, self.train_rows, request.holdout)
 
 
-def _check_rows(claimed: int, described: int) -> None:
-    if claimed != described:
+def _check_rows(claimed: int, described: int, some_of_them: bool) -> None:
+    if claimed > described or (claimed < described and not some_of_them):
         raise ValueError(f"it claims {claimed} rows, but had {described} as the job began")
 
 
@@ -52,6 +57,10 @@ class Roster(Schema):
         fields = set(Member.model_fields)
         return {name: site.model_dump(include=fields) for name, site in self.sites.items()}
 
+    def checkpoint(self, state: State, federation: Federation) -> State:
+        job = {"roster": self.model_dump(mode="json"), "missing": dict(federation.missing)}
+        return State(state.arrays, state.data | job)
+
     def result_fields(self, job: str, federation: Federation) -> dict[str, Any]:
         """What every job's result holds."""
         return {
@@ -63,6 +72,12 @@ class Roster(Schema):
             "warnings": self.warnings,
             "versions": self.versions,
         }
+
+
+def rejoin(federation: Federation, checkpoint: State) -> Roster:
+    """The roster of a job that goes on, whoever is connected now."""
+    federation.missing = dict(checkpoint.data["missing"])
+    return Roster.model_validate(checkpoint.data["roster"])
 
 
 def enrol(federation: Federation, setup: Setup, least: int) -> Roster:

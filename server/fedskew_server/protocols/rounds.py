@@ -1,13 +1,16 @@
-"""The loop that every strategy shares: sample, train, check, step, evaluate."""
+"""The loop that every strategy shares: select, train, check, step, evaluate."""
 
 import time
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from fedskew_common.errors import JobError
-from fedskew_common.messages import ClientHalf, Evaluate, Train
+from fedskew_common.messages import ClientHalf, Evaluate, Train, Trained
+from fedskew_common.names import split_names
 from fedskew_common.results import Round
 from fedskew_common.schema import Schema
 from fedskew_common.scores import Scores, mean_scores
@@ -16,9 +19,15 @@ from fedskew_common.specs import TrainSpec
 from fedskew_common.state import State
 from fedskew_common.weights import Weights
 from fedskew_server.federation import Call, Federation
+from fedskew_server.protocols import selection
+from fedskew_server.protocols.divergence import Divergence
 from fedskew_server.protocols.roster import Roster
 from fedskew_server.strategies import find_strategy
-from fedskew_server.strategies.base import Update
+from fedskew_server.strategies.base import Setting, Update
+
+
+class Diverged(JobError):
+    pass
 
 
 class History(Schema):
@@ -27,18 +36,42 @@ class History(Schema):
     """In the last round."""
     versions: dict[str, int] = {}
     """The last round in which each client's update counted, which names its state."""
+    seconds: dict[str, float] = {}
+    """How long each client last trained."""
+
+
+@dataclass
+class _Attempt:
+    """One try at a round's training. It counts only if it reaches quorum."""
+
+    state: State
+    divergence: Divergence
+    chosen: list[str] = field(default_factory=list)
+    trained: dict[str, Trained] = field(default_factory=dict)
+    silent: set[str] = field(default_factory=set)
+    """Clients that missed a request. None is given a second deadline in the same round."""
 
 
 class Run:
-    """One strategy's training. Its `state` and `history` are all that it needs to go on."""
+    """One strategy's training. With `holdout`, it is scored on rows held out of that training."""
 
-    def __init__(self, federation: Federation, roster: Roster, spec: TrainSpec, name: str) -> None:
+    def __init__(
+        self,
+        federation: Federation,
+        roster: Roster,
+        spec: TrainSpec,
+        name: str,
+        holdout: bool = False,
+    ) -> None:
         self._federation = federation
         self._roster = roster
         self._spec = spec
         self._name = name
+        self._holdout = holdout
         kind = find_strategy(spec.strategy)
-        self.strategy = kind(kind.parse(spec.params), roster.layout, list(roster.sites))
+        params = kind.parse(spec.params)
+        rows = _trainers(roster, split_names(params.exclude), federation)
+        self.strategy = kind(params, Setting(roster.layout, rows, spec.local_training()))
         self.state = State()
         self.history = History()
 
@@ -54,81 +87,132 @@ class Run:
         self.history = History.model_validate(saved.data["history"])
 
     def play_round(self) -> Round:
-        number, started = len(self.history.rounds) + 1, time.monotonic()
-        self.state, chosen, trained = self._federation.insist(partial(self._train, number))
-        versions = self.history.versions | dict.fromkeys(trained, number)
-        # A client that has just cost one deadline is not given a second in the same round.
-        failed = set(chosen) - set(trained)
+        number, started, past = len(self.history.rounds) + 1, time.monotonic(), self.history
+        attempt = self._federation.insist(partial(self._train, number))
+        trained, divergence = attempt.trained, attempt.divergence.value()
+        failed = attempt.silent | (set(attempt.chosen) - trained.keys())
+        self.state = attempt.state
+        del attempt  # Its running mean is as large as the model.
+        versions = past.versions | dict.fromkeys(trained, number)
         by_client = self._federation.insist(partial(self._evaluate, number, versions, failed))
         played = Round(
             **mean_scores(by_client.values()),
             round=number,
             trained=len(trained),
-            missing=sorted(failed | (self._roster.sites.keys() - by_client.keys())),
+            steps=sum(reply.steps for reply in trained.values()),
+            divergence=divergence,
+            missing=sorted(self._roster.sites.keys() - by_client.keys()),
             seconds=time.monotonic() - started,
         )
         self.history = History(
-            rounds=[*self.history.rounds, played], by_client=by_client, versions=versions
+            rounds=[*past.rounds, played],
+            by_client=by_client,
+            versions=versions,
+            seconds=past.seconds | {name: reply.seconds for name, reply in trained.items()},
         )
         return played
 
-    def _choose(self, number: int) -> list[str]:
-        """A seeded sample of the roster. The next in line stands in for one that is gone."""
-        names, present = list(self._roster.sites), self._federation.present()
-        self._federation.require_quorum(names)
-        names.sort(
-            key=lambda n: (n not in present, derive_seed(self._spec.seed, "sample", number, n))
-        )
-        return names[: max(round(self._spec.fraction * len(names)), 1)]
-
-    def _train(self, number: int) -> tuple[State, list[str], list[str]]:
-        chosen = self._choose(number)
-        calls, local = {}, self._spec.local_training()
-        for name in chosen:
+    def _train(self, number: int) -> _Attempt:
+        attempt = _Attempt(self.state, Divergence(self._roster.layout))
+        attempt.chosen = self._choose(number, attempt)
+        state = self.strategy.prepare(self.state, attempt.chosen, partial(self._losses, attempt))
+        calls = {}
+        for name in set(attempt.chosen) - attempt.silent:
             request = Train(
                 setup=self._roster.setup,
                 model_seed=0,
                 seed=derive_seed(self._spec.seed, number, name),
-                local=local,
+                local=self.strategy.setting.local,
+                holdout=self._holdout,
                 half=self._half(number, self.history.versions.get(name, 0)),
             )
             check = partial(self._roster.sites[name].check_trained, request)
-            arrays = self.strategy.send(self.state, name)
+            arrays = self.strategy.send(state, name)
             calls[name] = Call(request, arrays, self.strategy.returns(), check)
-        trained: list[str] = []
 
         def updates() -> Iterator[Update]:
-            for answer in self._federation.ask(calls):
-                trained.append(answer.client)
+            least = self._federation.quorum_of(len(attempt.chosen))
+            for answer in self._federation.ask(calls, least):
+                attempt.trained[answer.client] = answer.body
+                if "model" in answer.arrays:
+                    attempt.divergence.add(answer.arrays["model"])
                 yield Update(answer.client, answer.body.rows, answer.body.steps, answer.arrays)
 
         with np.errstate(over="ignore", invalid="ignore"):
-            state = self.strategy.step(self.state, number, updates())
-        if not all(np.isfinite(a).all() for group in state.arrays.values() for a in group.values()):
-            raise JobError(
-                f"{self._spec.strategy} diverged in round {number}. Lower its learning rates."
-            )
-        return state, chosen, trained
+            attempt.state = self.strategy.step(state, number, updates())
+        for weights in attempt.state.arrays.values():
+            if not all(np.isfinite(array).all() for array in weights.values()):
+                strategy = self._spec.strategy
+                raise Diverged(f"{strategy} diverged in round {number}. Lower its learning rates.")
+        return attempt
+
+    def _choose(self, number: int, attempt: _Attempt) -> list[str]:
+        names, present = list(self.strategy.setting.rows), self._federation.present()
+        self._federation.require_quorum(names)
+        ordered = selection.shuffled(names, present, self._spec.seed, number)
+        count = max(round(self._spec.fraction * len(names)), 1)
+        if self.strategy.params.selection == "loss":
+            return selection.by_highest_loss(ordered, count, partial(self._losses, attempt, None))
+        if self.strategy.params.selection == "speed":
+            return selection.by_speed(ordered, count, present, self.history.seconds)
+        return ordered[:count]
+
+    def _losses(
+        self, attempt: _Attempt, model: Weights | None, clients: list[str]
+    ) -> dict[str, float]:
+        """Of `model`, or else of each client's own. The error rate, where a loss is withheld."""
+        calls = {
+            name: self._evaluation(name, model, part="train")
+            for name in set(clients) - attempt.silent
+        }
+        scores = {answer.client: answer.body for answer in self._federation.ask(calls, least=0)}
+        attempt.silent |= calls.keys() - scores.keys()
+        return {name: 1 - s.accuracy if s.loss is None else s.loss for name, s in scores.items()}
 
     def _evaluate(self, number: int, versions: dict[str, int], skip: set[str]) -> dict[str, Scores]:
+        last = number == self._spec.rounds and not self._holdout
+        fine_tuning = self.strategy.fine_tuning()
         calls = {
-            name: Call(
-                Evaluate(setup=self._roster.setup, half=self._half(number, versions.get(name, 0))),
-                {"model": self.strategy.model_for(self.state, name)},
-                check=site.check_scores,
+            name: self._evaluation(
+                name,
+                None,
+                part="validation" if self._holdout else "test",
+                local=fine_tuning,
+                seed=derive_seed(self._spec.seed, number, name, "fine-tune") if fine_tuning else 0,
+                half=self._half(number, versions.get(name, 0))
+                if self.strategy.site_models
+                else None,
+                keep=self._name if last and self.strategy.site_models else None,
             )
-            for name, site in self._roster.sites.items()
-            if name not in skip
+            for name in self._roster.sites.keys() - skip
         }
         return {answer.client: answer.body for answer in self._federation.ask(calls)}
+
+    def _evaluation(self, client: str, model: Weights | None, **fields: Any) -> Call:
+        request = Evaluate(setup=self._roster.setup, holdout=self._holdout, **fields)
+        model = model or self.state.arrays[self.strategy.model_of(self.state, client)]
+        check = partial(self._roster.sites[client].check_scores, request)
+        return Call(request, {"model": model}, check=check)
 
     def _half(self, number: int, version: int) -> ClientHalf | None:
         if self.strategy.hook is None:
             return None
         return ClientHalf(
             hook=self.strategy.hook,
-            params=self.strategy.params.model_dump(),
+            params=self.strategy.params.model_dump(exclude={"selection", "exclude"}),
             run=self._name,
             version=version,
             round=number,
         )
+
+
+def _trainers(roster: Roster, excluded: list[str], federation: Federation) -> dict[str, int]:
+    if unknown := set(excluded) - roster.sites.keys() - federation.missing.keys():
+        raise JobError(
+            f"`exclude` names {', '.join(sorted(unknown))}, which no client of this job is called."
+            " `fedskew jobs` lists the clients."
+        )
+    rows = {name: site.train_rows for name, site in roster.sites.items() if name not in excluded}
+    if not rows:
+        raise JobError("`exclude` leaves no client to train. Name fewer.")
+    return rows

@@ -4,12 +4,20 @@ import numpy as np
 
 from fedskew_common.errors import JobError
 from fedskew_common.messages import Initialize
+from fedskew_common.seeds import derive_seed
 from fedskew_common.weights import SavedModel, Weights
 from fedskew_server.federation import BelowQuorum, Call, Federation, list_reasons
 from fedskew_server.protocols.roster import Roster
 
 
-def seeded_weights(federation: Federation, roster: Roster, seed: int) -> Weights:
+def starting_weights(
+    federation: Federation, roster: Roster, seed: int, start: SavedModel | None
+) -> Weights:
+    transferred = transferred_weights(start, roster)
+    return _seeded_weights(federation, roster, derive_seed(seed, "model")) | transferred
+
+
+def _seeded_weights(federation: Federation, roster: Roster, seed: int) -> Weights:
     call = Call(Initialize(setup=roster.setup, seed=seed), returns={"model": roster.layout})
 
     def from_first_willing() -> Weights:

@@ -1,14 +1,18 @@
 """What a strategy is: a step over serialisable state, and optionally a client half."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
+from fedskew_common.errors import JobError
 from fedskew_common.schema import Schema
+from fedskew_common.specs import LocalTraining
 from fedskew_common.state import State
-from fedskew_common.weights import Layout, Weights
+from fedskew_common.weights import Layout, Weights, layout_bytes
+
+MAX_HELD_BYTES = 4 * 2**30
 
 
 @dataclass(frozen=True)
@@ -25,36 +29,67 @@ class Update:
         return self.arrays["model"]
 
 
-class Params(Schema):
-    """A strategy's parameters, with their defaults and bounds."""
+@dataclass(frozen=True)
+class Setting:
+    """What stays the same for a whole run."""
+
+    layout: Layout
+    rows: dict[str, int]
+    """Each client's training rows."""
+    local: LocalTraining
+
+
+Losses = Callable[[Weights, list[str]], dict[str, float]]
+"""Asks clients for a model's loss on their training rows. Some may not answer."""
+
+
+class StrategyParams(Schema):
+    """A strategy's parameters, with their defaults and bounds. These two are every strategy's."""
+
+    selection: Literal["random", "loss", "speed"] = "random"
+    """How a fraction of the clients is picked for a round."""
+    exclude: str = ""
+    """Clients that are scored but never train, separated by commas."""
+
+    def stated(self) -> dict[str, Any]:
+        """All of the strategy's own, and the shared ones where they are used."""
+        unused = {
+            k
+            for k, field in StrategyParams.model_fields.items()
+            if getattr(self, k) == field.default
+        }
+        return self.model_dump(exclude=unused)
 
 
 class Strategy:
     """Holds nothing that changes: a step returns a new state, so it can be repeated."""
 
     name: ClassVar[str]
-    parameters: ClassVar[type[Params]] = Params
+    parameters: ClassVar[type[StrategyParams]] = StrategyParams
     hook: ClassVar[str | None] = None
     """The name of its client half, which is given the same parameters."""
+    site_models: ClassVar[bool] = False
+    """Each site ends with a model of its own."""
 
-    def __init__(self, params: Any, layout: Layout, clients: list[str]) -> None:
+    def __init__(self, params: Any, setting: Setting) -> None:
         self.params = params
-        self.layout = layout
-        self.clients = clients
+        self.setting = setting
+        self.layout = setting.layout
 
     @classmethod
-    def parse(cls, values: Mapping[str, Any]) -> Params:
+    def parse(cls, values: Mapping[str, Any]) -> StrategyParams:
         return cls.parameters.parse(values, f"Parameters of {cls.name}")
 
     def start(self, model: Weights) -> State:
         return State({"model": model})
 
-    def model_for(self, state: State, client: str) -> Weights:
-        return state.arrays["model"]
+    def prepare(self, state: State, chosen: list[str], losses: Losses) -> State:
+        """Before the chosen clients train."""
+        return state
 
     def send(self, state: State, client: str) -> dict[str, Weights]:
         """The array records that a client trains from."""
-        return {"model": self.model_for(state, client)}
+        return {"model": state.arrays[self.model_of(state, client)]}
 
     def returns(self) -> dict[str, Layout]:
         """The array records that a client must send back."""
@@ -62,7 +97,31 @@ class Strategy:
 
     def step(self, state: State, number: int, updates: Iterator[Update]) -> State:
         """Round `number`. Updates come one at a time, in name order; read them to the end."""
-        raise NotImplementedError
+        return State({"model": average(updates, self.layout)})
+
+    def model_of(self, state: State, client: str) -> str:
+        """Which of the state's arrays are this client's model."""
+        return "model"
+
+    def fine_tuning(self) -> LocalTraining | None:
+        """How a site adapts its model before it is scored."""
+        return None
+
+    def work(self) -> float:
+        """A round's training steps, as a multiple of FedAvg's."""
+        return 1
+
+    def warnings(self) -> list[str]:
+        return []
+
+    def require_room_for_all(self) -> None:
+        """For a strategy that holds every client's model at once."""
+        held = len(self.setting.rows) * layout_bytes(self.layout)
+        if held > MAX_HELD_BYTES:
+            raise JobError(
+                f"{self.name} holds every client's model at once: {held / 2**30:.1f} GB here, and"
+                f" the limit is {MAX_HELD_BYTES >> 30} GB. Use an averaging strategy."
+            )
 
 
 class Mean:
@@ -89,6 +148,10 @@ def average(updates: Iterable[Update], layout: Layout) -> Weights:
     for update in updates:
         mean.add(update.model, update.rows)
     return conform(mean.value(), layout)
+
+
+def parameters_of(layout: Layout) -> Layout:
+    return [tensor for tensor in layout if not tensor.buffer]
 
 
 def conform(weights: Weights, layout: Layout) -> Weights:

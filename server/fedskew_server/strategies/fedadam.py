@@ -1,11 +1,11 @@
 from flwr.serverapp import strategy as flower
 from pydantic import Field
 
-from fedskew_server.strategies.base import Params
+from fedskew_server.strategies.base import StrategyParams
 from fedskew_server.strategies.flower import FlowerStrategy
 
 
-class FedAdamParams(Params):
+class FedAdamParams(StrategyParams):
     server_lr: float = Field(0.01, gt=0, le=100)
     """About how far each weight moves in a round. Flower's default, 0.1, is often too far."""
     beta_1: float = Field(0.9, ge=0, lt=1)

@@ -1,11 +1,11 @@
 from flwr.serverapp import strategy as flower
 from pydantic import Field
 
-from fedskew_server.strategies.base import Params
+from fedskew_server.strategies.base import StrategyParams
 from fedskew_server.strategies.flower import FlowerStrategy
 
 
-class FedAvgMParams(Params):
+class FedAvgMParams(StrategyParams):
     server_momentum: float = Field(0.7, ge=0, lt=1)
     """At 0, Flower's default, this is FedAvg."""
     server_lr: float = Field(1.0, gt=0, le=100)

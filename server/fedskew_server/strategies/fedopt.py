@@ -1,11 +1,11 @@
 from flwr.serverapp import strategy as flower
 from pydantic import Field
 
-from fedskew_server.strategies.base import Params
+from fedskew_server.strategies.base import StrategyParams
 from fedskew_server.strategies.flower import FlowerStrategy
 
 
-class FedOptParams(Params):
+class FedOptParams(StrategyParams):
     server_lr: float = Field(1.5, gt=0, le=100)
     """At 1 this is FedAvg."""
 

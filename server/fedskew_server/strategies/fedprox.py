@@ -1,11 +1,11 @@
 from flwr.serverapp import strategy as flower
 from pydantic import Field
 
-from fedskew_server.strategies.base import Params
+from fedskew_server.strategies.base import StrategyParams
 from fedskew_server.strategies.flower import FlowerStrategy
 
 
-class FedProxParams(Params):
+class FedProxParams(StrategyParams):
     mu: float = Field(0.01, gt=0, le=100)
     """The pull toward the global model."""
 

@@ -1,23 +1,30 @@
 """Runs Flower's own strategy classes as a step over serialisable state."""
 
+import copy
 import logging
-from collections.abc import Iterable, Iterator
-from typing import ClassVar
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, ClassVar
 
-from flwr.app import ConfigRecord, Message, MetricRecord, RecordDict
+import numpy as np
+from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDict
 from flwr.serverapp.strategy import FedAvg
 
 from fedskew_common.errors import JobError
 from fedskew_common.flower_internals import allow_messages
 from fedskew_common.records import to_record
 from fedskew_common.state import State
-from fedskew_common.weights import Layout, Weights, layout_bytes
+from fedskew_common.weights import Layout, Weights
 from fedskew_server.memory import MemoryGrid
-from fedskew_server.strategies.base import Strategy, Update, average, conform
+from fedskew_server.strategies.base import Strategy, Update, average, conform, parameters_of
 
-MAX_HELD_BYTES = 4 * 2**30
-
-_MOMENTS = ("m_t", "v_t", "momentum_vector")
+_ARRAYS = np.ndarray | np.generic
+# Copies, since a step that is repeated must find its state as it was.
+_REBUILD: dict[str, Callable[[Weights], Any]] = {
+    "array": lambda saved: saved["0"].copy(),
+    "record": to_record,
+    "list": lambda saved: [array.copy() for array in saved.values()],
+    "dict": copy.deepcopy,
+}
 
 logging.getLogger("flwr").setLevel(logging.WARNING)
 
@@ -32,17 +39,13 @@ class FlowerStrategy(Strategy):
         raise NotImplementedError
 
     def start(self, model: Weights) -> State:
-        held = len(self.clients) * layout_bytes(self.layout)
-        if not self.averages and held > MAX_HELD_BYTES:
-            raise JobError(
-                f"{self.name} holds every client's model at once: {held / 2**30:.1f} GB here, and"
-                f" the limit is {MAX_HELD_BYTES >> 30} GB. Use an averaging strategy."
-            )
+        if not self.averages:
+            self.require_room_for_all()
         return super().start(model)
 
     def step(self, state: State, number: int, updates: Iterator[Update]) -> State:
         allow_messages()
-        stepped = [tensor for tensor in self.layout if not (self.averages and tensor.buffer)]
+        stepped = parameters_of(self.layout) if self.averages else self.layout
         mean = average(updates, self.layout) if self.averages else {}
         models: Iterable[tuple[Weights, int]] = (
             [(mean, 1)] if self.averages else ((update.model, update.rows) for update in updates)
@@ -53,15 +56,14 @@ class FlowerStrategy(Strategy):
         if record is None:
             raise JobError(f"{self.name} gave no model in round {number}.")
         model = conform(mean | {name: array.numpy() for name, array in record.items()}, self.layout)
-        return State({"model": model, **_moments(flower, stepped)})
+        remembered = _remembered(flower)
+        return State({"model": model, **remembered.arrays}, remembered.data)
 
     def _restored(self, state: State, number: int, stepped: Layout) -> FedAvg:
         flower = self.build()
-        for name in _MOMENTS:
-            if moment := state.arrays.get(name):
-                setattr(
-                    flower, name, list(moment.values()) if name == "momentum_vector" else moment
-                )
+        vars(flower).update(state.data.get("numbers", {}))
+        for name, form in state.data.get("forms", {}).items():
+            setattr(flower, name, _REBUILD[form](state.arrays[f"flower.{name}"]))
         # This only shows it the current model: with a fraction of 0 it samples no one.
         flower.fraction_train = 0.0
         current = to_record(conform(state.arrays["model"], stepped))
@@ -74,12 +76,25 @@ def _reply(model: Weights, rows: int) -> Message:
     return Message(RecordDict({"arrays": to_record(model), "metrics": metrics}), 1, "train")
 
 
-def _moments(flower: FedAvg, stepped: Layout) -> dict[str, Weights]:
-    moments = {}
-    for name in _MOMENTS:
-        moment = getattr(flower, name, None)
-        if isinstance(moment, list):
-            moment = {tensor.name: array for tensor, array in zip(stepped, moment, strict=True)}
-        if moment:
-            moments[name] = moment
-    return moments
+def _remembered(flower: FedAvg) -> State:
+    """Its attributes that are numbers or arrays, such as m_t, v_t and momentum_vector."""
+    arrays, forms, numbers = {}, {}, {}
+    for name, value in vars(flower).items():
+        if isinstance(value, int | float):
+            numbers[name] = value
+        elif name != "current_arrays" and (found := _as_weights(value)):
+            forms[name], arrays[f"flower.{name}"] = found
+    return State(arrays, {"forms": forms, "numbers": numbers})
+
+
+def _as_weights(value: Any) -> tuple[str, Weights] | None:
+    match value:
+        case np.ndarray():
+            return "array", {"0": value}
+        case ArrayRecord():
+            return "record", {name: array.numpy() for name, array in value.items()}
+        case list() if value and all(isinstance(item, _ARRAYS) for item in value):
+            return "list", {str(position): item for position, item in enumerate(value)}
+        case dict() if value and all(isinstance(item, _ARRAYS) for item in value.values()):
+            return "dict", value
+    return None

@@ -1,0 +1,20 @@
+from collections.abc import Iterator
+
+from fedskew_common.state import State
+from fedskew_common.weights import Layout
+from fedskew_server.strategies.base import Strategy, Update
+
+
+class Local(Strategy):
+    """Each site trains alone and sends no weights: what federating has to beat."""
+
+    name = "local"
+    hook = "local"
+    site_models = True
+
+    def returns(self) -> dict[str, Layout]:
+        return {}
+
+    def step(self, state: State, number: int, updates: Iterator[Update]) -> State:
+        list(updates)
+        return state

@@ -1,0 +1,43 @@
+from collections.abc import Iterator
+
+import numpy as np
+
+from fedskew_common.state import State
+from fedskew_common.weights import Layout, Weights
+from fedskew_server.strategies.base import Mean, Strategy, Update, conform, parameters_of
+
+
+class Scaffold(Strategy):
+    """Control variates cancel each client's drift (Karimireddy et al., ICML 2020).
+
+    It doubles the traffic, and a control goes stale while its client is not sampled. Controls are
+    weighted by rows, as the models are.
+    """
+
+    name = "scaffold"
+    hook = "scaffold"
+
+    def start(self, model: Weights) -> State:
+        control = {t.name: np.zeros_like(model[t.name]) for t in parameters_of(self.layout)}
+        return State({"model": model, "control": control})
+
+    def send(self, state: State, client: str) -> dict[str, Weights]:
+        return state.arrays
+
+    def returns(self) -> dict[str, Layout]:
+        return {"model": self.layout, "control": parameters_of(self.layout)}
+
+    def step(self, state: State, number: int, updates: Iterator[Update]) -> State:
+        model, change = Mean(), Mean()
+        for update in updates:
+            model.add(update.model, update.rows)
+            change.add(update.arrays["control"], self.setting.rows[update.client])
+        share = change.weight / sum(self.setting.rows.values())
+        old = state.arrays["control"]
+        control = {name: old[name] + share * mean for name, mean in change.value().items()}
+        return State(
+            {
+                "model": conform(model.value(), self.layout),
+                "control": conform(control, parameters_of(self.layout)),
+            }
+        )
