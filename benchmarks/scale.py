@@ -1,6 +1,6 @@
 """The server's memory and open files with many clients, large models and many rounds.
 
-    python -m benchmarks.scale [clients | size | rounds]
+    python -m benchmarks.scale [clients | size | large | rounds]
 
 The clients are light: each has its own mTLS stream, and sends back the model that it got.
 """
@@ -104,9 +104,13 @@ def many_clients():
 
 
 def model_size():
-    for clients in (5, 20, 80):
-        peak(clients, 20, 2)
-    peak(3, 400, 2)
+    for megabytes in (10, 40):
+        for clients in (4, 24):
+            peak(clients, megabytes, 1)
+
+
+def large_model():
+    peak(2, 400, 1)
 
 
 def many_rounds():
@@ -124,6 +128,11 @@ def many_rounds():
 
 
 if __name__ == "__main__":
-    parts = {"clients": many_clients, "size": model_size, "rounds": many_rounds}
+    parts = {
+        "clients": many_clients,
+        "size": model_size,
+        "large": large_model,
+        "rounds": many_rounds,
+    }
     for name in sys.argv[1:] or parts:
         parts[name]()

@@ -139,10 +139,10 @@ class Connection:
     async def _write_reply(self, call: grpc.aio.StreamStreamCall, message_id: str) -> None:
         work = self._work.get(message_id)
         if work and (parts := work.reply.result()):
-            for frame in wire.chunks(message_id, parts):
+            for data in wire.chunks(message_id, parts):
                 if work.cancelled.is_set():
                     return
-                await call.write(frame.encode())
+                await call.write(data)
 
     def _on_welcome(self, welcome: Welcome) -> None:
         self.connected = True

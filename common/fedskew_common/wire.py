@@ -60,17 +60,18 @@ class Frame:
         return cls(Kind(kind), message_id.hex(), data[_HEADER.size :])
 
 
-def chunks(message_id: str, parts: Sequence[bytes]) -> Iterator[Frame]:
-    """The parts, joined and cut into frames, with no copy of the whole."""
-    pending = b""
+def chunks(message_id: str, parts: Sequence[bytes]) -> Iterator[bytes]:
+    """The parts, joined and cut into encoded frames. Only one frame at a time is a copy."""
+    views: list[memoryview] = []
+    room = CHUNK_BYTES
     for part in parts:
         view = memoryview(part)
-        while len(pending) + len(view) > CHUNK_BYTES:
-            room = CHUNK_BYTES - len(pending)
-            yield Frame(Kind.CHUNK, message_id, pending + view[:room])
-            pending, view = b"", view[room:]
-        pending += view
-    yield Frame(Kind.LAST_CHUNK, message_id, pending)
+        while len(view) > room:
+            yield b"".join([Frame(Kind.CHUNK, message_id).encode(), *views, view[:room]])
+            views, view, room = [], view[room:], CHUNK_BYTES
+        views.append(view)
+        room -= len(view)
+    yield b"".join([Frame(Kind.LAST_CHUNK, message_id).encode(), *views])
 
 
 # Both greetings ignore unknown keys, so that a later release can add some.

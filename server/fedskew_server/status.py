@@ -12,7 +12,8 @@ from fedskew_server.store import Store
 
 def client_statuses(members: Members, grid: StreamGrid, store: Store) -> list[ClientStatus]:
     peers = [(member, grid.peer(member.name)) for member in members.all()]
-    described = next((event.data["clients"] for event in store.last_events("enrolled")), {})
+    enrolled = store.last_events("enrolled")
+    described = enrolled[0].data["clients"] if enrolled else {}
     times = [peer.train_seconds for _, peer in peers if peer.train_seconds is not None]
     usual = statistics.median_low(times) if times else 0
     return [

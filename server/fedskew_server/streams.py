@@ -166,6 +166,7 @@ class StreamServer:
             is_chunk = frame.kind in (Kind.CHUNK, Kind.LAST_CHUNK)
             if is_chunk and not self._grid.receive(peer, frame) and frame.kind is Kind.LAST_CHUNK:
                 self._counters.unwanted_replies.inc()
+            del data, frame  # Or each waiting stream would hold two copies of a chunk.
         return False
 
     async def _write(self, stream: _Stream, context: grpc.aio.ServicerContext) -> None:
@@ -177,10 +178,9 @@ class StreamServer:
         if isinstance(item, Frame):
             await context.write(item.encode())
             return
-        for frame in wire.chunks(item.request.metadata.message_id, item.parts):
+        for data in wire.chunks(item.request.metadata.message_id, item.parts):
             if item.done.is_set():
                 return
-            data = frame.encode()
             await context.write(data)
             self._counters.sent_bytes.inc(len(data))
 

@@ -39,7 +39,7 @@ def test_messages_share_their_arrays_and_survive_flowers_decoder():
 @given(st.lists(st.sampled_from([0, 1, 2**20 - 1, 2**20, 2**21 + 1]), max_size=4))
 def test_chunks_join_to_the_message(sizes):
     parts = [np.random.default_rng(size).bytes(size) for size in sizes]
-    frames = [wire.Frame.decode(frame.encode()) for frame in wire.chunks("ab" * 16, parts)]
+    frames = [wire.Frame.decode(data) for data in wire.chunks("ab" * 16, parts)]
     assert b"".join(frame.payload for frame in frames) == b"".join(parts)
     assert max(len(frame.payload) for frame in frames) <= wire.CHUNK_BYTES
     assert [frame.kind for frame in frames].index(wire.Kind.LAST_CHUNK) == len(frames) - 1

@@ -148,7 +148,7 @@ class Repeating(Connection):
         frames = list(wire.chunks(message_id, self._work[message_id].reply.result()))
         self.sent = [*self.sent, *frames]
         for frame in [*self.sent, *frames]:
-            await call.write(frame.encode())
+            await call.write(frame)
 
 
 def test_bytes_that_are_no_message_are_dropped(coordinator, clients, honest, hostile_shard):

@@ -31,13 +31,13 @@ def as_strategy(name: str, found: Any) -> type[Strategy]:
     }
 
     class Adapted(FlowerStrategy):
-        parameters = create_model(f"{found.__name__}Params", __base__=StrategyParams, **fields)
         averages = False
 
         def build(self) -> Any:
             return found(**self.params.model_dump(include=set(fields)))
 
     Adapted.name = name
+    Adapted.parameters = create_model(f"{found.__name__}Params", __base__=StrategyParams, **fields)
     return Adapted
 
 
