@@ -1,0 +1,26 @@
+# Gives all ten clients the GPU. .env.example has the line that makes plain `up` use this file.
+x-gpu: &gpu
+  image: ${FEDSKEW_IMAGE:-fedskew}-client:cuda
+  command: [--data, /site/shard.npz, --connect-timeout, "120", --device, cuda]
+  deploy:
+    resources:
+      reservations:
+        devices:
+          - {driver: nvidia, count: all, capabilities: [gpu]}
+
+services:
+  init:
+    image: ${FEDSKEW_IMAGE:-fedskew}-client:cuda
+    build:
+      args:
+        TORCH_BACKEND: ${FEDSKEW_CUDA_BACKEND:-}
+  client-00: *gpu
+  client-01: *gpu
+  client-02: *gpu
+  client-03: *gpu
+  client-04: *gpu
+  client-05: *gpu
+  client-06: *gpu
+  client-07: *gpu
+  client-08: *gpu
+  client-09: *gpu

@@ -1,0 +1,4 @@
+networks:
+  default:
+    name: ${FEDSKEW_TEST_NETWORK}
+    external: true

@@ -1,0 +1,56 @@
+"""The deployment files, checked by the tools that read them."""
+
+import sys
+import tomllib
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from tests.deploy.stack import ROOT, Stack, require, require_compose, run
+
+
+def test_alerts_fire_when_they_should_and_only_then():
+    require("promtool")
+    assert (
+        "SUCCESS" in run("promtool", "test", "rules", ROOT / "tests/deploy/alerts_test.yml").stdout
+    )
+
+
+def test_systemd_accepts_the_unit(tmp_path):
+    require("systemd-analyze")
+    unit = tmp_path / "fedskew-client.service"
+    text = (ROOT / "deploy/edge" / unit.name).read_text()
+    unit.write_text(text.replace("/opt/fedskew", sys.prefix))
+    # An unknown key is only a warning.
+    assert unit.name not in run("systemd-analyze", "verify", unit).stderr
+
+
+def test_the_gpu_file_gives_every_client_the_gpu_under_another_tag():
+    require_compose()
+    plain = Stack("docker-compose.yml").config()
+    gpu = Stack("docker-compose.yml", "docker-compose.gpu.yml").config()
+    clients = [name for name in gpu if name.startswith("client-")]
+    assert len(clients) == 10
+    for name in clients:
+        (device,) = gpu[name]["deploy"]["resources"]["reservations"]["devices"]
+        assert (device["driver"], device["capabilities"]) == ("nvidia", ["gpu"])
+        assert gpu[name]["command"] == [*plain[name]["command"], "--device", "cuda"]
+        assert gpu[name]["image"] == gpu["init"]["image"] != plain[name]["image"]
+    for services in (plain, gpu):
+        built = [service["image"] for service in services.values() if "build" in service]
+        assert len(built) == len(set(built)) == 2
+
+
+def test_a_server_opens_only_port_443_to_the_world():
+    require_compose()
+    services = Stack("deploy/server/compose.yml", host="fl.example.test").config()
+    ports = [port for service in services.values() for port in service["ports"]]
+    assert [port["published"] for port in ports if port.get("host_ip") != "127.0.0.1"] == ["443"]
+
+
+def test_constraints_pin_every_dependency():
+    lines = (ROOT / "constraints.txt").read_text().splitlines()
+    pins = dict(line.split("==") for line in lines if not line.startswith("#"))
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    for need in map(Requirement, project["dependencies"] + project["optional-dependencies"]["dev"]):
+        assert pins[canonicalize_name(need.name)] in need.specifier, need
