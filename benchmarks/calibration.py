@@ -58,8 +58,9 @@ class Run:
 
     @property
     def single_origin(self) -> float:
-        """The paper's method: the first origin that the job drew."""
-        return self.found.by_origin[next(iter(self.truth.evidence.reports))]
+        """The paper's method: one origin, drawn at random."""
+        by_origin = self.found.by_origin
+        return by_origin[min(by_origin, key=lambda name: derive_seed(self.seed, "origin", name))]
 
 
 def gather_evidence(planted: Planted, seed: int) -> Evidence:

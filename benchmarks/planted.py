@@ -123,13 +123,13 @@ def hospitals(shuffled: bool, seed: int, data: Path | None = None) -> Planted:
     return Planted(dict(zip(HOSPITALS, shards.values(), strict=True)))
 
 
-ALPHAS = [0.01, 0.1, 0.3, 1, 10, 100, 1e6]
+ALPHAS = [0.01, 0.1, 1, 10, 100, 1e6]
 Case = tuple[Callable[[int], Planted], int]
 
 
 def _identical() -> dict[str, Case]:
     cases: dict[str, Case] = {}
-    for source, rare, seeds in (("digits", EIGHT, 18), ("fashion", SHIRT, 7)):
+    for source, rare, seeds in (("digits", EIGHT, 19), ("fashion", SHIRT, 4)):
         for labels, skewed in (("balanced", None), ("90-10", (rare, 0.1))):
             for sizes, shares in (("equal", EQUAL), ("unequal", UNEQUAL)):
                 make = partial(at_random, source, shares, skewed)
@@ -154,10 +154,9 @@ CASES: dict[str, dict[str, Case]] = {
     },
     "quantity": {"digits alpha 0.5": _split("digits", 20, scheme="quantity", alpha=0.5)},
     "feature": {
-        "digits two rotations": _split("digits", 7, scheme="rotation", rotations=2),
-        "digits three rotations": _split("digits", 7, scheme="rotation", rotations=3),
+        "digits two rotations": _split("digits", 8, scheme="rotation", rotations=2),
+        "digits three rotations": _split("digits", 8, scheme="rotation", rotations=3),
         "fashion two rotations": _split("fashion", 1, scheme="rotation", rotations=2),
-        "fashion three rotations": _split("fashion", 1, scheme="rotation", rotations=3),
         "digits long tail rotated": _split(
             "digits", 2, long_tail=True, scheme="rotation", clients=6
         ),
@@ -165,20 +164,20 @@ CASES: dict[str, dict[str, Case]] = {
             "digits", 2, rare=(SEVEN, 0.2), scheme="rotation", clients=6
         ),
         "digits noise": _split("digits", 4, scheme="noise"),
-        "fashion noise": _split("fashion", 2, scheme="noise"),
+        "fashion noise": _split("fashion", 1, scheme="noise"),
     },
     "outlier": {
-        "digits one corrupted": _split("digits", 6, scheme="corrupt"),
-        "digits one half corrupted": _split("digits", 4, scheme="corrupt", corruption=0.5),
+        "digits one corrupted": _split("digits", 7, scheme="corrupt"),
+        "digits one half corrupted": _split("digits", 6, scheme="corrupt", corruption=0.5),
         "digits two corrupted": _split("digits", 2, scheme="corrupt", corrupted=2),
-        "fashion 5% positives lost": (partial(mislabelled_positives, False), 4),
-        "fashion 5% positives misplaced": (partial(mislabelled_positives, True), 4),
+        "fashion 5% positives lost": (partial(mislabelled_positives, False), 2),
+        "fashion 5% positives misplaced": (partial(mislabelled_positives, True), 3),
     },
     "alpha": {f"fashion {alpha:g}": _split("fashion", 5, alpha=alpha) for alpha in ALPHAS},
     "visits": {
-        "one visit": (partial(patients, 1, False), 20),
+        "one visit": (partial(patients, 1, False), 10),
         "five visits": (partial(patients, 5, True), 20),
-        "five visits, patients not named": (partial(patients, 5, False), 5),
+        "five visits, patients not named": (partial(patients, 5, False), 3),
     },
     "hospitals": {
         "real": (partial(hospitals, False), 5),

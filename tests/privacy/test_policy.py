@@ -8,7 +8,7 @@ from fedskew.inspection import inspect
 from fedskew_client.audit import AUDIT_FILE
 from fedskew_client.policy import Policy, load_policy
 from fedskew_common.errors import InputError
-from fedskew_common.messages import Describe, Train
+from fedskew_common.messages import Describe, Evaluate, Train
 from fedskew_common.specs import LocalTraining, MeasureSpec, TrainSpec
 from tests.cluster import FEDSKEW
 from tests.privacy.asking import SETUP, ask, audited, run, score
@@ -42,6 +42,18 @@ def test_the_cap_on_epochs_holds_against_a_least_number_of_steps(sites):
     assert "caps epochs at 1" in run(sites, TRAIN, max_epochs=1).missing_reasons[FIRST]
     steps = run(sites, MEASURE, max_epochs=5).steps
     assert (steps[FIRST], steps["client-01"]) == (10, 21)
+
+
+def test_the_cap_on_epochs_covers_fine_tuning(sites):
+    request = Evaluate(setup=SETUP, local=LocalTraining(epochs=2))
+    assert "caps epochs at 1" in ask(sites[0], request, max_epochs=1)
+
+
+def test_too_few_validation_rows_are_not_reported_on(sites):
+    request = Evaluate(setup=SETUP, part="validation")
+    rows = ask(sites[0], request).rows
+    assert score(sites[0], min_rows=rows + 1).rows == 20
+    assert "fewer rows" in ask(sites[0], request, min_rows=rows + 1)
 
 
 def test_too_few_rows_refuse_every_request_about_the_data(sites):

@@ -78,8 +78,11 @@ def test_only_what_is_listed_leaves(tmp_path, coordinator, clients, kind):
     tapped = clients.start("a", tmp_path / "a.npz", kind=Tapped)
     clients.start("b", tmp_path / "b.npz")
     coordinator.measure(epochs=1, min_steps=0)
-    for strategy in STRATEGIES if kind == "table" else ["fedavg"]:
+    # shared-data needs a public shard, and replies as FedAvg does.
+    for strategy in sorted(STRATEGIES.keys() - {"shared-data"}) if kind == "table" else ["fedavg"]:
         coordinator.train(strategy=strategy, rounds=2, epochs=1)
+    if kind == "table":
+        coordinator.recommend(rounds=2, epochs=1)
 
     hello, *frames = tapped.frames
     assert (hello.kind, set(json.loads(hello.payload))) == (Kind.HELLO, HELLO)

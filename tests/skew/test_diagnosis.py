@@ -132,11 +132,12 @@ def test_balanced_accuracy_finds_the_site_where_every_rare_case_is_missed():
 
 
 def test_warns_of_untrained_models_small_clients_and_a_single_origin():
-    found, _ = diagnosed([300, 300, 4], [0.9, 0.1], [1.0, 0.0], origins=1)
+    found, text = diagnosed([300, 300, 4], [0.9, 0.1], [1.0, 0.0], origins=1)
     untrained, small, single = found.warnings
     assert f"{name(0)} learned nothing" in untrained
     assert f"test rows: {name(2)}." in small
     assert "one model traveled" in single
+    assert "FedAvg" not in text
 
 
 def test_the_order_of_replies_does_not_matter():

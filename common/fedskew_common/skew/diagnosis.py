@@ -27,7 +27,7 @@ class Diagnosis(Schema):
     skewed: bool
     """Whether the clients' rows come from different distributions. Sizes alone do not count."""
     p_value: float
-    """At most this often would identical clients look so different. `skewed` is p <= 0.01."""
+    """How seldom identical clients look so different; it errs high. `skewed` is p <= 0.01."""
     kinds: list[Kind]
     undecided: list[Kind]
     """Kinds that the evidence can neither show nor rule out."""
@@ -99,7 +99,7 @@ def diagnose(evidence: Evidence, seed: int) -> Diagnosis:
             *sentences.groups(groups),
             *sentences.sizes(matrix),
             *sentences.shared_imbalance(skewed, label),
-            sentences.next_step(cause, bool(odd.any()), len(groups)),
+            sentences.next_step(matrix, cause, bool(odd.any()), len(groups)),
         ],
         warnings=sentences.warnings(matrix),
     )

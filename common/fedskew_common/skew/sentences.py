@@ -68,7 +68,7 @@ def shared_imbalance(skewed: bool, niro_label: float | None) -> list[str]:
     return ["The labels are imbalanced alike at every client, which raises NIRo but is not skew."]
 
 
-def next_step(found: Cause, has_outliers: bool, group_count: int) -> str:
+def next_step(matrix: Matrix, found: Cause, has_outliers: bool, group_count: int) -> str:
     if has_outliers:
         return (
             "Next, ask whoever stands apart to check their labels and preprocessing "
@@ -86,6 +86,8 @@ def next_step(found: Cause, has_outliers: bool, group_count: int) -> str:
         )
     if found.kinds:
         return "Next, run `fedskew recommend` to choose a strategy on this data."
+    if _learned_nothing(matrix).all():
+        return "No model learned anything, so skew may have gone unseen. Next, measure again."
     return "Next, train with FedAvg: nothing here calls for more."
 
 
@@ -94,7 +96,8 @@ def warnings(matrix: Matrix) -> list[str]:
     if names := [matrix.origins[row] for row in np.flatnonzero(_learned_nothing(matrix))]:
         found.append(
             f"The model from {_listed(names)} learned nothing: it scores no better than guessing, "
-            "so its Dataskew says little. Train it for more steps, or choose another model."
+            "so its Dataskew says little. Try a higher --min-steps, --class-weighted for rare "
+            "classes, or another --model; an origin with a single class can do no better."
         )
     if names := matrix.names(matrix.test_units < FEW_UNITS):
         found.append(

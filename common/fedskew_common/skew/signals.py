@@ -44,7 +44,8 @@ class Signal:
     @property
     def real_spread(self) -> Floats:
         """The part of `spread` that is beyond chance (DerSimonian and Laird)."""
-        return np.sqrt((self.spread**2 - _ratio(self.freedom, self._effective_weight)).clip(0))
+        variance: Floats = self.spread**2 - _ratio(self.freedom, self._effective_weight)
+        return np.sqrt(variance.clip(0))
 
     @property
     def _effective_weight(self) -> Floats:
@@ -133,7 +134,7 @@ def pooled(scores: Floats, units: Floats, noise_scale: Floats, pool: Mask) -> Fl
 def true_concentration(matrix: Matrix) -> Floats:
     """Concentration without its sampling bias: a few rows look uneven by chance. May be below 0."""
     units = matrix.all_units.clip(2)
-    return (units * matrix.concentration - 1) / (units - 1)
+    return np.asarray((units * matrix.concentration - 1) / (units - 1))
 
 
 def pooled_concentration(matrix: Matrix, pool: Mask) -> float:

@@ -87,8 +87,8 @@ def _beyond(signal: Signal, spreads: float) -> Mask:
 
 def _transfers_within(matrix: Matrix, group: Mask) -> bool:
     """Whether the group's models do clearly better on its other members than outside it."""
-    models = matrix.home[:, group].any(axis=1)
-    scored = models[:, None] & ~matrix.home & ~np.isnan(matrix.accuracy)
+    models = matrix.home[:, group].any(axis=1, keepdims=True)
+    scored = models & ~matrix.home & ~np.isnan(matrix.accuracy)
     inside, outside = matrix.accuracy[scored & group], matrix.accuracy[scored & ~group]
     if not len(inside) or not len(outside):
         return False
