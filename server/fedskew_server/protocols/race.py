@@ -21,7 +21,12 @@ WINDOW = 3
 """Single rounds swing, so candidates are compared over this many."""
 
 # Each stage: its share of the budget that is left, and how many rivals go on from it.
-_STAGES = [(0.4, 2), (0.5, 1), (1.0, 1)]
+_STAGES = [(0.6, 2), (0.5, 1), (1.0, 1)]
+
+
+def affordable_rivals(rounds: float) -> int:
+    """How many can be given a window of rounds each. After one, most strategies look alike."""
+    return max(int(_STAGES[0][0] * rounds / (1 - VALIDATION_SHARE) / WINDOW) - 1, 1)
 
 
 class Race:
@@ -153,11 +158,12 @@ class Race:
         own, baseline = (np.array(self._scores(c)[last]) for c in (label, BASELINE.label))
         leads = own - baseline
         swings = leads.var(ddof=1) / len(leads) if len(leads) > 1 else 0
-        scored = self._runs[label].history.by_client.values()
-        rows = sum(scores.rows for scores in scored)
+        scored = list(self._runs[label].history.by_client.values())
         if self._spec.score == "worst_accuracy":
-            rows = min(scored, key=lambda scores: scores.accuracy).rows
-        level = (rows * (own.mean() + baseline.mean()) / 2 + 1) / (rows + 2)
+            scored = [min(scored, key=lambda scores: scores.accuracy)]
+        rows = np.array([scores.rows for scores in scored])
+        level = (rows * [scores.accuracy for scores in scored] + 0.5) / (rows + 1)
         # Two models scored on the same rows: with errors correlated by a half, their difference
         # varies as much as one score does.
-        return float(leads.mean()), math.sqrt(swings + level * (1 - level) / rows)
+        sampling = np.sum(rows * level * (1 - level)) / rows.sum() ** 2
+        return float(leads.mean()), math.sqrt(swings + sampling)

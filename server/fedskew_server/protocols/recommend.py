@@ -11,7 +11,7 @@ from fedskew_server.federation import Federation
 from fedskew_server.protocols.base import Assignment, Event, Outcome, Steps
 from fedskew_server.protocols.measure import measure
 from fedskew_server.protocols.phases import Phases
-from fedskew_server.protocols.race import Race
+from fedskew_server.protocols.race import Race, affordable_rivals
 from fedskew_server.protocols.roster import enrol, rejoin
 from fedskew_server.protocols.shortlist import per_site_rivals, single_model_rivals
 from fedskew_server.protocols.start import starting_weights
@@ -45,10 +45,13 @@ def _race(
     rivals = (
         per_site_rivals(measured, roster.layout) if spec.per_site else single_model_rivals(measured)
     )
-    race = Race(federation, roster, spec, rivals, assignment.job)
     local = spec.local_training()
     a_round = spec.fraction * sum(local.steps(site.train_rows) for site in roster.sites.values())
     a_run, measuring = spec.rounds * a_round, sum(measured.steps.values())
+    # On tiny shards the measurement alone can cost the budget; the race still gets half of it.
+    budget = max(spec.budget * a_run - measuring, spec.budget * a_run / 2)
+    rivals = rivals[: affordable_rivals(budget / a_round)]
+    race = Race(federation, roster, spec, rivals, assignment.job)
 
     def checkpoint() -> State:
         return roster.checkpoint(race.save(), federation)
@@ -58,8 +61,7 @@ def _race(
     else:
         race.begin(starting_weights(federation, roster, spec.seed, assignment.start))
         yield Event("shortlist", {"rivals": [rival.label for rival in rivals]}, checkpoint())
-    # On tiny shards the measurement alone can cost the budget; the race still gets half of it.
-    for event in race.play(max(spec.budget * a_run - measuring, spec.budget * a_run / 2)):
+    for event in race.play(budget):
         yield replace(event, checkpoint=checkpoint())
     candidates = race.candidates()
     finalist = next((c for c in candidates if c.label == race.finalist()), None)
@@ -93,14 +95,14 @@ def _reason(
     otherwise = "skew of no clear kind" if measured.skewed else "no skew"
     rivals = ", ".join(candidate.label for candidate in candidates[1:])
     sentences = [
-        f"The measurement found {' and '.join(found) or otherwise}, so fedavg raced {rivals}."
+        f"The measurement found {' and '.join(found) or otherwise}, so the rivals of fedavg were: {rivals}."
     ]
     if finalist is None:
         sentences.append("No rival could finish, so keep fedavg.")
     else:
         lead, noise = 100 * (finalist.lead or 0), 100 * (finalist.noise or 0)
         sentences.append(
-            f"After {len(finalist.scores)} of {spec.rounds} rounds, the best rival {finalist.label}"
+            f"After {len(finalist.scores)} of {spec.rounds} rounds the best, {finalist.label},"
             f" was {abs(lead):.1f} points {'ahead' if lead >= 0 else 'behind'} in"
             f" {_SCORE_NAMES[spec.score]} on validation rows, and the noise is {noise:.1f}."
         )
