@@ -28,6 +28,7 @@ from fedskew_common.results import (
     TrainResult,
 )
 from fedskew_common.specs import MeasureSpec, RecommendSpec, Spec, TrainSpec
+from fedskew_common.tickets import sign_in_link
 
 OUTAGE_SECONDS = 300
 
@@ -49,9 +50,10 @@ class Coordinator:
         token = token or os.environ.get("FEDSKEW_TOKEN") or (_kept_token() if local else None)
         if token and not (token.isascii() and token.isprintable()):
             raise InputError("The token must be one line of ASCII. Check FEDSKEW_TOKEN.")
+        self._token = (token or "").strip()
         self._http = httpx.Client(
             base_url=f"{self.url.rstrip('/')}/v1",
-            headers={"Authorization": f"Bearer {token.strip()}"} if token else {},
+            headers={"Authorization": f"Bearer {self._token}"} if token else {},
             verify=_trust(ca or os.environ.get("FEDSKEW_CA")),
             trust_env=not local,  # A proxy cannot reach our loopback.
             timeout=httpx.Timeout(60, connect=5),
@@ -127,6 +129,16 @@ class Coordinator:
         ):
             file.writelines(response.iter_bytes())
         return Path(path)
+
+    def report(self, job_id: str) -> str:
+        """The job as one HTML page that opens offline."""
+        with self._request("GET", f"{_path(job_id)}/report") as response:
+            return response.read().decode()
+
+    def dashboard_link(self) -> str:
+        """Signs a browser in, for an hour from now."""
+        self.jobs(1)  # With a wrong token the link would only look expired.
+        return sign_in_link(self.url, self._token)
 
     def upload_weights(self, source: str | Path) -> str:
         """Send a safetensors file, or a hub's model by name. Returns the id for a job's `start`."""

@@ -1,10 +1,12 @@
 """What a user asks of a federation. The bounds here are the limits on job parameters."""
 
 import math
+from collections.abc import Iterable
 from typing import Annotated, Literal
 
 from pydantic import Field
 
+from fedskew_common.errors import InputError
 from fedskew_common.schema import Schema
 
 MAX_CLIENTS = 1000
@@ -14,18 +16,32 @@ Word = Annotated[str, Field(pattern=r"^[A-Za-z0-9_.-]{1,64}$")]
 Params = dict[Word, bool | int | float | Annotated[str, Field(max_length=100_000)]]
 
 
+def parse_params(pairs: Iterable[str]) -> dict[str, str]:
+    params = {}
+    for key, equals, value in (pair.partition("=") for pair in pairs):
+        if not equals:
+            raise InputError(f"The parameter {key!r} has no value. Write it like mu=0.1.")
+        params[key.strip()] = value.strip()
+    return params
+
+
 class LocalTraining(Schema):
     """How a client trains."""
 
     epochs: int = Field(5, ge=1, le=1000)
+    """Passes over a site's rows each time it trains."""
     min_steps: int = Field(0, ge=0, le=100_000)
     """A small site goes on for more epochs until it has taken this many steps."""
     batch_size: int = Field(32, ge=1, le=65_536)
+    """Rows in each step."""
     optimizer: Literal["sgd", "adam"] = "sgd"
+    """Of the sites' training."""
     lr: float = Field(0.01, gt=0, le=100)
+    """The sites' learning rate. Lower it if training diverges."""
     momentum: float = Field(0.9, ge=0, lt=1)
-    """Of SGD."""
+    """SGD's momentum."""
     weight_decay: float = Field(0, ge=0, le=1)
+    """The L2 penalty on the weights."""
     class_weighted: bool = False
     """Weight each class's loss by its rarity at the site."""
 
@@ -50,6 +66,7 @@ class Patience(Schema):
 
 class BaseSpec(LocalTraining, Patience):
     seed: int = Field(0, ge=0, lt=2**53)
+    """The same seed gives the same result."""
     model: Word = "auto"
     """A model installed at the sites; auto picks one for the task."""
     start: Annotated[str, Field(pattern="^[0-9a-f]{64}$")] | None = None
@@ -71,6 +88,7 @@ class RoundsSpec(BaseSpec):
     """What a full run is, and how one is chosen for it."""
 
     rounds: int = Field(10, ge=1, le=10_000)
+    """How often the sites train and their models are combined."""
     fraction: float = Field(1, gt=0, le=1)
     """The share of clients that train in a round."""
     score: Literal["accuracy", "balanced_accuracy", "worst_accuracy"] = "accuracy"
@@ -86,6 +104,7 @@ class TrainSpec(RoundsSpec):
     strategy: Word = "fedavg"
     """`auto` trains what `recommend` would choose."""
     params: Params = Field({}, max_length=32)
+    """The strategy's own, each as KEY=VALUE."""
 
 
 class RecommendSpec(RoundsSpec):

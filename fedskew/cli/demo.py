@@ -28,9 +28,11 @@ def demo(
 
     from fedskew.cli.data import show_split
     from fedskew.cli.follow import check_out, follow, save
+    from fedskew.cli.report import report_of
     from fedskew.cli.show import show_result
     from fedskew.local import LocalFederation
     from fedskew.partitioning import partition
+    from fedskew_common.files import write_text
     from fedskew_common.specs import MeasureSpec, Spec, TrainSpec
 
     specs: list[Spec] = [
@@ -53,5 +55,7 @@ def demo(
                 if not as_json:
                     show_result(spec.kind, results[spec.kind])
                 save(federation, job, results[spec.kind], out)
+    write_text(out / "report.html", report_of(out))
+    stderr.print(f"Report: {(out / 'report.html').absolute()}")
     if as_json:
         print(json.dumps(results))

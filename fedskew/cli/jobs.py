@@ -56,7 +56,9 @@ def train(
     **options: Any,
 ) -> None:
     """Train a model over the federation."""
-    own = {"strategy": strategy.lower(), "params": _params(param or []), "rounds": rounds}
+    from fedskew_common.specs import parse_params
+
+    own = {"strategy": strategy.lower(), "params": parse_params(param or []), "rounds": rounds}
     choice = {"score": score, "budget": budget, "per_site": per_site}
     _run({"kind": "train", "fraction": fraction, **own, **choice}, options)
 
@@ -74,13 +76,6 @@ def recommend(
     """Race the strategies that suit the measured skew, and say which to train with."""
     choice = {"score": score, "budget": budget, "per_site": per_site}
     _run({"kind": "recommend", "rounds": rounds, "fraction": fraction, **choice}, options)
-
-
-def _params(pairs: list[str]) -> dict[str, str]:
-    for pair in pairs:
-        if "=" not in pair:
-            raise InputError(f"--param {pair} has no value. Write it like --param mu=0.1.")
-    return {key.strip(): value for key, _, value in (pair.partition("=") for pair in pairs)}
 
 
 def _run(own: dict[str, Any], options: dict[str, Any]) -> None:

@@ -2,7 +2,6 @@
 
 import csv
 import json
-import re
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -11,12 +10,10 @@ import typer
 
 from fedskew.cli.app import Device, Json, app, stderr, stdout
 from fedskew_common.errors import InputError
+from fedskew_common.spreadsheet import BYTE_ORDER_MARK, as_text
 
 if TYPE_CHECKING:
     import pandas as pd
-
-# What a spreadsheet would run as a formula. A signed number is none.
-_FORMULA = re.compile(r"\s*(?![+-]\d+(\.\d+)?\Z)[=+\-@]")
 
 
 @app.command()
@@ -47,8 +44,7 @@ def predict(
 
     frame = prediction.predict(model, data, task=task, device=device)
     if out:
-        # Excel reads UTF-8 only after a byte-order mark.
-        write_text(out, "\ufeff" + _csv(frame))
+        write_text(out, BYTE_ORDER_MARK + _csv(frame))
         stderr.print(f"Wrote {len(frame):,} predictions to {out}")
     if as_json:
         print(json.dumps(_as_object(frame)))
@@ -80,14 +76,10 @@ def place(
 
 
 def _csv(frame: "pd.DataFrame") -> str:
-    safe = frame.assign(prediction=frame["prediction"].map(_as_text)).rename(index=_as_text)
+    safe = frame.assign(prediction=frame["prediction"].map(as_text)).rename(index=as_text)
     # Quoted, so that text with a semicolon stays one cell where that is the separator.
     text: str = safe.round(6).to_csv(lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
     return text
-
-
-def _as_text(text: str) -> str:
-    return f"'{text}" if _FORMULA.match(text) else text
 
 
 def _as_object(frame: "pd.DataFrame") -> dict[str, Any]:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import Connection, func, insert, select, update
+from sqlalchemy import JSON, Connection, case, func, insert, select, update
 
 from fedskew_common.names import file_stem
 from fedskew_common.results import Job, JobEvent, JobState
@@ -99,6 +99,17 @@ class Store:
     def events(self, job_id: str, after: int = 0) -> list[JobEvent]:
         query = _EVENT.where(events.c.job == job_id, events.c.number > after)
         return self._events(query.order_by(events.c.number).limit(EVENTS_A_PAGE))
+
+    def timeline(self, job_id: str) -> list[JobEvent]:
+        """All of a job's events, with each client's scores in the last round only."""
+        own = events.c.job == job_id
+        last = select(func.max(events.c.number)).where(own, events.c.kind == "round")
+        brief = func.json_remove(events.c.data, "$.by_client", type_=JSON)
+        data = case(
+            (events.c.number == last.correlate(None).scalar_subquery(), events.c.data), else_=brief
+        )
+        query = select(events.c.number, events.c.time, events.c.kind, data.label("data"))
+        return self._events(query.where(own).order_by(events.c.number))
 
     def last_events(self, kind: str, limit: int = 1) -> list[JobEvent]:
         """The newest such events of any job, newest first."""

@@ -50,6 +50,7 @@ def test_demo_runs_with_a_dead_proxy_set(tmp_path):
     )
     assert (measured["skewed"], len(measured["accuracy"])) == (True, 10)
     assert trained["accuracy"] > 0.8
+    assert measured["citation"] in (tmp_path / "fedskew-demo/report.html").read_text()
     for text in (
         f"Dataskew {measured['dataskew']:.3f}",
         measured["paper_advice"],

@@ -1,1 +1,1 @@
-"""The HTTP side: the API and what Prometheus scrapes."""
+"""The HTTP side: the API, the dashboard, and what Prometheus scrapes."""

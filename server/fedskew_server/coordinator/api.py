@@ -5,7 +5,7 @@ import time
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Query, Request
-from fastapi.responses import FileResponse
+from fastapi.responses import FileResponse, HTMLResponse
 from pydantic import Field
 
 from fedskew_common.errors import InputError
@@ -22,6 +22,8 @@ from fedskew_common.results import (
 from fedskew_common.schema import Schema
 from fedskew_common.specs import Spec
 from fedskew_server.core import Core
+from fedskew_server.pages.jobs import TITLES, job_sections
+from fedskew_server.pages.render import report
 from fedskew_server.strategies import find_strategy, strategy_names
 
 
@@ -137,6 +139,18 @@ def get_model(job_id: str, core: Server, name: str | None = None) -> FileRespons
     """
     path = core.store.model_file(job_id, name)
     return FileResponse(path, media_type="application/octet-stream", filename=path.name)
+
+
+@router.get("/jobs/{job_id}/report", response_class=HTMLResponse)
+def get_report(job_id: str, core: Server) -> HTMLResponse:
+    """The job as it stands, as one HTML file that opens offline."""
+    job = core.store.job(job_id)
+    text = report(f"{TITLES[job.spec.kind]} {job.id}", job_sections(core.store, job))
+    return HTMLResponse(text, headers=attachment(f"fedskew-{job.id}.html"))
+
+
+def attachment(name: str) -> dict[str, str]:
+    return {"Content-Disposition": f'attachment; filename="{name}"'}
 
 
 @router.post("/weights", status_code=201, openapi_extra={"requestBody": {"content": _BINARY}})

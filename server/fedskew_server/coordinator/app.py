@@ -7,6 +7,7 @@ from typing import Annotated
 
 from fastapi import Depends, FastAPI, HTTPException, Request, Response
 from fastapi.exceptions import RequestValidationError
+from fastapi.responses import FileResponse, RedirectResponse
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from prometheus_client import generate_latest
 from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4
@@ -15,25 +16,36 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from fedskew_common import __version__
 from fedskew_common.errors import FedskewError, InputError
 from fedskew_common.weights import MAX_MODEL_BYTES
-from fedskew_server.coordinator import api
+from fedskew_server.coordinator import api, dashboard, sessions
 from fedskew_server.coordinator.gauges import Gauges
 from fedskew_server.core import Core
 from fedskew_server.database import Conflict, NotFound
+from fedskew_server.pages.render import assets
 
 MAX_BODY_BYTES = 2**20
 
-_STATUS = {NotFound: 404, Conflict: 409, InputError: 422, FedskewError: 507, OSError: 507}
+_STATUS = {
+    sessions.Forged: 403,
+    NotFound: 404,
+    Conflict: 409,
+    InputError: 422,
+    FedskewError: 507,
+    OSError: 507,
+}
 _Bearer = Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))]
 
 
 def create_app(core: Core, token: str, metrics_token: str | None) -> FastAPI:
     # FastAPI's documentation pages load scripts from a CDN, so only /openapi.json is served.
     app = FastAPI(title="fedskew", version=__version__, docs_url=None, redoc_url=None)
-    app.state.core, app.state.stopping = core, False
+    app.state.core, app.state.token, app.state.stopping = core, token, False
     app.add_middleware(_BodyLimit)
-    for error in (FedskewError, OSError, RequestValidationError):
+    for error in (FedskewError, OSError, RequestValidationError, sessions.Forged):
         app.add_exception_handler(error, _explain)
     app.include_router(api.router, dependencies=[Depends(_require([token], "FEDSKEW_TOKEN"))])
+    app.add_exception_handler(sessions.SignedOut, lambda *_: RedirectResponse("/login", 303))
+    app.include_router(sessions.router)
+    app.include_router(dashboard.router)
     core.counters.registry.register(Gauges(core))
     scraping = _require([metrics_token, token], "FEDSKEW_METRICS_TOKEN") if metrics_token else None
 
@@ -44,6 +56,12 @@ def create_app(core: Core, token: str, metrics_token: str | None) -> FastAPI:
         return Response(
             generate_latest(core.counters.registry), media_type=CONTENT_TYPE_PLAIN_0_0_4
         )
+
+    @app.get("/static/{name}", include_in_schema=False)
+    def static(name: str) -> Response:
+        if name not in (files := assets()):
+            raise HTTPException(404)
+        return FileResponse(files[name], headers={"Cache-Control": "max-age=86400"})
 
     @app.get("/healthz")
     async def live() -> dict[str, str]:
@@ -80,6 +98,8 @@ def _explain(request: Request, error: Exception) -> Response:
     else:
         status = next(code for kind, code in _STATUS.items() if isinstance(error, kind))
         detail = str(error)
+    if not request.url.path.startswith(("/v1", "/metrics", "/readyz")):
+        return sessions.page(request, "problem.html", "That did not work", status, problem=detail)
     # Escaped to ASCII, as the text may quote input that UTF-8 cannot hold.
     return Response(json.dumps({"detail": detail}), status, media_type="application/json")
 

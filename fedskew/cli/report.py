@@ -1,0 +1,72 @@
+"""`fedskew report` and `fedskew dashboard`."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fedskew.cli.app import Server, app, stderr, stdout
+from fedskew_common.errors import InputError
+
+
+@app.command()
+def report(
+    what: Annotated[str, typer.Argument(metavar="JOB|PATH")],
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="[default: report.html beside PATH]")
+    ] = None,
+    server: Server = None,
+) -> None:
+    """Write one HTML file that opens offline.
+
+    It is of a server's job, a result's JSON file, or the folder that a job, demo or sweep wrote.
+    """
+    from fedskew_common.files import write_text
+
+    path = Path(what)
+    if out and out.suffix.lower() not in (".html", ".htm"):
+        raise InputError(f"A report is HTML. Give --out {out.stem}.html.")
+    if path.exists():
+        text = report_of(path)
+        out = out or (path / "report.html" if path.is_dir() else path.with_suffix(".html"))
+    elif what.isalnum():
+        from fedskew.coordinator import Coordinator
+
+        with Coordinator(server) as coordinator:
+            text = coordinator.report(what)
+        out = out or Path(f"fedskew-{what}.html")
+    else:
+        raise InputError(f"There is no {what}. Give a job's id, a result's file, or its folder.")
+    write_text(out, text)
+    stdout.print(f"Wrote {out}")
+
+
+def report_of(path: Path) -> str:
+    from fedskew_server.pages import render
+    from fedskew_server.pages.jobs import TITLES, result_sections
+
+    try:
+        if (path / "sweep.json").exists():
+            from fedskew.sweep.output import sweep_report
+
+            return sweep_report(path)
+        files = [path / f"{kind}.json" for kind in TITLES] if path.is_dir() else [path]
+        results = [json.loads(file.read_bytes()) for file in files if file.exists()]
+        sections = [section for result in results for section in result_sections(result)]
+        title = " and ".join(TITLES[result["settings"]["kind"]] for result in results).capitalize()
+    except (ValueError, KeyError, TypeError):
+        sections = []
+    if not sections:
+        raise InputError(f"{path} holds no result of fedskew. A job's --out or --json writes one.")
+    return render.report(title, sections)
+
+
+@app.command()
+def dashboard(server: Server = None) -> None:
+    """Print a link that signs in to the server's dashboard."""
+    from fedskew.coordinator import Coordinator
+
+    with Coordinator(server) as coordinator:
+        stdout.print(coordinator.dashboard_link())
+    stderr.print("It works for an hour, for anyone who has it.")

@@ -1,0 +1,1 @@
+"""What people look at: the figures and sections that the dashboard and reports share."""

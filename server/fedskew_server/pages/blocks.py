@@ -1,0 +1,123 @@
+"""The pieces of a page, as data. Templates escape all of their text."""
+
+import html
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+# Okabe and Ito's colours, which people with any common colour blindness tell apart.
+COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000"]
+_DASHES = ["solid", "dash", "dot", "dashdot"]
+_SYMBOLS = ["circle", "square", "diamond", "triangle-up", "x"]
+
+MOST_LABELS = 40
+"""Beyond this many clients, an axis leaves their names to hovering and to the table."""
+
+
+@dataclass(frozen=True)
+class Text:
+    kind: ClassVar[str] = "text"
+    text: str
+    style: str = ""
+    """lead, note, warning, error or code."""
+
+
+@dataclass(frozen=True)
+class Facts:
+    kind: ClassVar[str] = "facts"
+    values: Mapping[str, str]
+
+
+@dataclass(frozen=True)
+class Table:
+    kind: ClassVar[str] = "table"
+    title: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[Any]]
+    """Of text, numbers and None."""
+
+
+@dataclass(frozen=True)
+class Figure:
+    """Plotly's traces and layout, and the same numbers as a table."""
+
+    kind: ClassVar[str] = "figure"
+    table: Table
+    traces: list[dict[str, Any]]
+    layout: dict[str, Any]
+    note: str = ""
+    min_width: int = 0
+    """On a narrower screen it scrolls sideways."""
+
+
+Block = Text | Facts | Table | Figure
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    blocks: list[Block] = field(default_factory=list)
+
+
+def plain(text: str) -> str:
+    """Plotly reads tags in its labels; this makes it show them as typed."""
+    return html.escape(text, quote=False)
+
+
+def axis(title: str, **settings: Any) -> dict[str, Any]:
+    return {"title": {"text": title, "standoff": 8}, "automargin": True, **settings}
+
+
+def number(value: float | None) -> str:
+    return "\N{EN DASH}" if value is None else f"{value:.3f}"
+
+
+def percent(value: float | None) -> str:
+    return "\N{EN DASH}" if value is None else f"{value:.1%}"
+
+
+def line_chart(
+    title: str,
+    x_title: str,
+    y_title: str,
+    series: Mapping[str, Mapping[Any, float | None]],
+    note: str = "",
+    x_axis: Mapping[str, Any] | None = None,
+    y_axis: Mapping[str, Any] | None = None,
+) -> Figure:
+    """Lines differ by dash and marker as well as by colour."""
+    xs = sorted({x for points in series.values() for x in points})
+    traces = [
+        {
+            "type": "scatter",
+            "mode": "lines+markers" if len(points) <= 50 else "lines",
+            "name": plain(name),
+            "x": sorted(points),
+            "y": [points[x] for x in sorted(points)],
+            "line": {"color": COLOURS[n % len(COLOURS)], "dash": _DASHES[n % len(_DASHES)]},
+            "marker": {"symbol": _SYMBOLS[n % len(_SYMBOLS)]},
+        }
+        for n, (name, points) in enumerate(series.items())
+    ]
+    rows = [[x, *(points.get(x) for points in series.values())] for x in xs]
+    layout = {
+        "xaxis": axis(x_title, **x_axis or {}),
+        "yaxis": axis(y_title, **y_axis or {}),
+        "showlegend": len(series) > 1,
+    }
+    return Figure(Table(title, [x_title, *series], rows), traces, layout, note)
+
+
+def by_round(
+    title: str,
+    y_title: str,
+    series: Mapping[str, Sequence[float | None]],
+    note: str = "",
+    *,
+    shares: bool = True,
+) -> Figure:
+    longest = max(map(len, series.values()), default=0)
+    points = {name: dict(enumerate(values, start=1)) for name, values in series.items()}
+    x_axis = {"dtick": 1} if longest <= 12 else {}
+    y_axis = {"tickformat": ".1~%"} if shares else {"rangemode": "tozero"}
+    return line_chart(title, "Round", y_title, points, note, x_axis, y_axis)

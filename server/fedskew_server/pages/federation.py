@@ -1,0 +1,80 @@
+"""The federation as it is now."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime
+
+from fedskew_common.results import ClientStatus, JobEvent
+from fedskew_server.pages.blocks import Block, Facts, Section, Table, Text, line_chart, number
+
+
+def moment(seconds: float, form: str = "%Y-%m-%d %H:%M") -> str:
+    return datetime.fromtimestamp(seconds, UTC).strftime(form)
+
+
+def overview(clients: Sequence[ClientStatus], measured: Sequence[JobEvent]) -> Section:
+    """`measured` is newest first."""
+    connected = sum(client.connected for client in clients)
+    facts = {"Connected": f"{connected} of {len(clients)}"}
+    blocks: list[Block] = []
+    if not clients:
+        blocks += [
+            Text(
+                "No client is invited yet. Write a kit for each site, and start it there:", "lead"
+            ),
+            Text("fedskew invite NAME\nfedskew client --kit NAME.kit --data SHARD", "code"),
+        ]
+    elif connected < 2:
+        advice = "Start each site with `fedskew client --kit FILE --data SHARD`."
+        blocks.append(Text(f"A measurement needs two connected clients. {advice}", "warning"))
+    elif not measured:
+        blocks.append(
+            Text("Nothing is measured yet. Choose Measure to see how the sites differ.", "lead")
+        )
+    if measured:
+        last = measured[0].data
+        facts |= {
+            "Latest Dataskew": number(last["dataskew"]),
+            "Noise floor": number(last["noise_floor"]),
+            "Verdict": "skewed" if last["skewed"] else "no skew found",
+        }
+    if len(measured) > 1:
+        blocks.append(_history(measured))
+    return Section("Now", [Facts(facts), *blocks])
+
+
+def _history(measured: Sequence[JobEvent]) -> Block:
+    series: dict[str, dict[str, float | None]] = {}
+    for event in measured:
+        alike = event.data["basis"] == measured[0].data["basis"]
+        name = "Dataskew" if alike else "With other clients or settings"
+        when = moment(event.time, "%Y-%m-%d %H:%M:%S")
+        series.setdefault(name, {})[when] = event.data["dataskew"]
+        if alike:
+            series.setdefault("Noise floor", {})[when] = event.data["noise_floor"]
+    chart = line_chart(
+        "Dataskew over time", "Time (UTC)", "Dataskew", series, y_axis={"rangemode": "tozero"}
+    )
+    for trace in chart.traces[2:]:
+        trace["mode"] = "markers"  # They cannot be compared, so no line joins them.
+    return chart
+
+
+def client_section(clients: Sequence[ClientStatus]) -> Section:
+    def state(client: ClientStatus) -> str:
+        if client.connected:
+            return "connected, slow" if client.slow else "connected"
+        return "lost" if client.last_contact else "never joined"
+
+    rows = [
+        [
+            client.name,
+            state(client),
+            client.train_rows,
+            client.device,
+            "now" if client.connected else client.last_contact and moment(client.last_contact),
+            None if client.train_seconds is None else f"{client.train_seconds:.1f} s",
+        ]
+        for client in sorted(clients, key=lambda client: (client.connected, not client.slow))
+    ]
+    header = ["Client", "State", "Training rows", "Device", "Last contact (UTC)", "Last training"]
+    return Section("Clients", [Table("Lost and slow clients come first", header, rows)])

@@ -1,0 +1,52 @@
+"""Sections as HTML: a page of the dashboard, or a report in one file."""
+
+import functools
+import re
+from collections.abc import Sequence
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from fedskew_common import __version__
+from fedskew_server.pages.blocks import Section, number
+from fedskew_server.pages.federation import moment
+
+_HERE = Path(__file__).parent
+_COMMAND = re.compile(r"`(fedskew [\w .-]*)`")
+
+
+def assets() -> dict[str, Path]:
+    plotly = Path(str(files("plotly") / "package_data" / "plotly.min.js"))
+    return {path.name: path for path in (*(_HERE / "static").iterdir(), plotly)}
+
+
+@functools.cache
+def _templates() -> jinja2.Environment:
+    templates = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(_HERE / "templates"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.filters |= {"around_commands": _COMMAND.split, "cell": _cell, "moment": moment}
+    templates.globals["version"] = __version__
+    return templates
+
+
+def render(template: str, **values: Any) -> str:
+    return _templates().get_template(template).render(values)
+
+
+def report(title: str, sections: Sequence[Section]) -> str:
+    """Opens offline: its style and scripts are inside it."""
+    inline = {name: path.read_text(encoding="utf-8") for name, path in assets().items()}
+    return render("report.html", title=title, sections=sections, inline=inline)
+
+
+def _cell(value: str | float | None) -> str:
+    if isinstance(value, str):
+        return value
+    return f"{value:,}" if isinstance(value, int) else number(value)
