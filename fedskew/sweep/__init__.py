@@ -1,0 +1,1 @@
+"""Sweeps: data sets x splits x strategies x parameter grids x seeds."""

@@ -1,0 +1,85 @@
+"""Runs a sweep's cells, and keeps each in a file of its own as soon as it is done."""
+
+import itertools
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+
+from fedskew.local import LocalFederation
+from fedskew.partitioning import partition
+from fedskew.sweep.config import Cell
+from fedskew_common.errors import JobError
+from fedskew_common.files import write_text
+from fedskew_common.partition import Manifest
+from fedskew_common.schema import Schema
+from fedskew_common.shards import Part, find_shards, read_shard, save_npz
+from fedskew_common.task import TASK_FILE, load_task
+
+
+class Record(Schema):
+    version: Literal[1] = 1
+    cell: Cell
+    niro: float
+    """The split's true values, from its manifest."""
+    hellinger: float
+    result: dict[str, Any] | None
+    error: str | None = None
+
+
+def stored(out: Path, cell: Cell) -> Record | None:
+    path = _path(out, cell)
+    return Record.model_validate_json(path.read_bytes()) if path.exists() else None
+
+
+def run_cells(
+    cells: Sequence[Cell],
+    sources: Mapping[str, str | Path],
+    label: str | None,
+    out: Path,
+    **federation: Any,
+) -> Iterator[Record]:
+    """Cells on one split share its federation. `federation` are LocalFederation's settings."""
+    for (dataset, split), together in itertools.groupby(cells, lambda c: (c.dataset, c.split)):
+        with tempfile.TemporaryDirectory(prefix="fedskew-") as scratch:
+            shards = Path(scratch, "shards")
+            manifest = partition(sources[dataset], shards, label=label, **split.model_dump())
+            for pooled, some in itertools.groupby(together, lambda cell: cell.method == "pooled"):
+                with LocalFederation(_pooled(shards) if pooled else shards, **federation) as local:
+                    for cell in some:
+                        record = _run(local, cell, manifest)
+                        write_text(_path(out, cell), record.model_dump_json())
+                        yield record
+
+
+def _run(local: LocalFederation, cell: Cell, manifest: Manifest) -> Record:
+    record = Record(cell=cell, niro=manifest.niro, hellinger=manifest.hellinger, result=None)
+    try:
+        return record.model_copy(update={"result": local.wait(local.submit(cell.spec).id)})
+    except JobError as error:
+        return record.model_copy(update={"error": str(error)})
+
+
+def _pooled(shards: Path) -> Path:
+    """The same rows, with their noise, turns and wrong labels, at one client."""
+    task_file, folder = shards / TASK_FILE, shards.with_name("pooled")
+    task = load_task(task_file) if task_file.exists() else None
+    read = [read_shard(path, task) for path in find_shards(shards).values()]
+
+    def joined(parts: list[Part]) -> Part:
+        rows = np.concatenate([part.x[np.arange(len(part))] for part in parts])
+        return Part(rows, np.concatenate([part.y for part in parts]))
+
+    train, test = joined([shard.train for shard in read]), joined([shard.test for shard in read])
+    folder.mkdir()
+    save_npz(replace(read[0], train=train, test=test), folder / "pooled.npz")
+    if task:
+        (folder / TASK_FILE).write_bytes(task_file.read_bytes())
+    return folder
+
+
+def _path(out: Path, cell: Cell) -> Path:
+    return out / "cells" / f"{cell.key}.json"
