@@ -95,7 +95,8 @@ def _reason(
     otherwise = "skew of no clear kind" if measured.skewed else "no skew"
     rivals = ", ".join(candidate.label for candidate in candidates[1:])
     sentences = [
-        f"The measurement found {' and '.join(found) or otherwise}, so the rivals of fedavg were: {rivals}."
+        f"The measurement found {' and '.join(found) or otherwise}.",
+        f"The rivals of fedavg were: {rivals}.",
     ]
     if finalist is None:
         sentences.append("No rival could finish, so keep fedavg.")
