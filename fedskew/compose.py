@@ -19,6 +19,7 @@ from fedskew_common.kit import Kit, new_key_and_request, read_certificate
 from fedskew_common.partition import Split
 from fedskew_common.results import Job
 from fedskew_common.specs import MeasureSpec, Spec, TrainSpec
+from fedskew_common.tickets import sign_in_link
 from fedskew_server.core import kept_token, open_members
 from fedskew_server.members import Members
 from fedskew_server.store import MAX_QUEUED, Store
@@ -26,7 +27,6 @@ from fedskew_server.store import MAX_QUEUED, Store
 DATA = Path("/data")
 STATE = Path("/state/server")
 SITES = {f"client-{n:02}": Path(f"/sites/client-{n:02}") for n in range(10)}
-SHOW_TOKEN = f"docker compose exec server cat {STATE}/token"
 TOKEN = Path("/handover/token")
 DEALT = Path("/handover/manifest.json")
 """Describes the shards that the clients hold. It is absent while they are being replaced."""
@@ -93,18 +93,22 @@ def jobs() -> None:
     ]
     token = os.environ["FEDSKEW_TOKEN"] or TOKEN.read_text()
     with Coordinator("http://server:8000", token) as coordinator:
-        for spec in specs:
-            job = _earlier(coordinator, spec) or coordinator.submit(spec)
-            stdout.print(f"\nJob {job.id} ({spec.kind}){' ran earlier' if job.ended else ''}")
-            show_result(spec.kind, follow(coordinator, job))
-    stdout.print(
-        "\nThe federation stays up for more jobs:"
-        "\n  docker compose exec server fedskew train --strategy fedprox"
-        "\nIts token:"
-        f"\n  {'FEDSKEW_TOKEN' if os.environ['FEDSKEW_TOKEN'] else SHOW_TOKEN}"
-        f"\nPrometheus:  http://127.0.0.1:{os.environ['FEDSKEW_PROMETHEUS_PORT']}"
-        f"\nCoordinator: http://127.0.0.1:{os.environ['FEDSKEW_HTTP_PORT']}"
-    )
+        # Both at once, so that an unknown strategy is refused before any wait.
+        submitted = [_earlier(coordinator, spec) or coordinator.submit(spec) for spec in specs]
+        _show_addresses(token)
+        for job in submitted:
+            stdout.print(f"\nJob {job.id} ({job.spec.kind}){' ran earlier' if job.ended else ''}")
+            show_result(job.spec.kind, follow(coordinator, job))
+    stdout.print("\nThe federation stays up for more jobs:")
+    stdout.print("  docker compose exec server fedskew train --strategy fedprox\n")
+    _show_addresses(token)
+
+
+def _show_addresses(token: str) -> None:
+    ports = _settings("prometheus_port", "http_port")
+    prometheus, coordinator = (f"http://127.0.0.1:{port}" for port in ports.values())
+    stdout.print(f"Prometheus: {prometheus}")
+    stdout.print(f"Dashboard (signs in for an hour): {sign_in_link(coordinator, token)}")
 
 
 def _earlier(coordinator: Coordinator, spec: Spec) -> Job | None:

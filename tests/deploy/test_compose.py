@@ -20,6 +20,7 @@ from tests.deploy.stack import (
 pytestmark = pytest.mark.timeout(FIRST_BUILD_SECONDS)
 
 CLIENTS = [f"client-{number:02}" for number in range(10)]
+HTTP = {"trust_env": False, "timeout": 60}
 
 
 @pytest.fixture(scope="module")
@@ -49,9 +50,7 @@ def url(stack, name):
 
 
 def promql(stack, query):
-    answer = httpx.get(
-        f"{url(stack, 'prometheus')}/api/v1/query", params={"query": query}, trust_env=False
-    )
+    answer = httpx.get(f"{url(stack, 'prometheus')}/api/v1/query", params={"query": query}, **HTTP)
     return [float(series["value"][1]) for series in answer.json()["data"]["result"]]
 
 
@@ -68,7 +67,10 @@ def test_up_measures_and_trains_and_prometheus_has_the_results(stack, coordinato
     log = stack.logs("jobs")
     assert f"Dataskew {measured['dataskew']:.3f}" in log
     assert "Round 2/2" in log
-    assert log.rstrip().endswith(url(stack, "http"))
+    link = log.split()[-1]
+    assert link.startswith(url(stack, "http"))
+    with httpx.Client(follow_redirects=True, **HTTP) as browser:
+        assert trained["job"] in browser.get(link).text
 
 
 def test_each_container_mounts_only_what_is_its_own(stack):
@@ -125,14 +127,14 @@ def test_every_dashboard_query_and_alerting_metric_has_data(stack):
     queries += re.findall(r"fedskew_\w+", (ROOT / "deploy/prometheus/alerts.yml").read_text())
     eventually(lambda: promql(stack, "rate(fedskew_dataskew_baseline[1m])"))
     assert [query for query in queries if not promql(stack, query)] == []
-    rules = httpx.get(f"{url(stack, 'prometheus')}/api/v1/rules", trust_env=False).text
+    rules = httpx.get(f"{url(stack, 'prometheus')}/api/v1/rules", **HTTP).text
     assert "FedskewDataskewRisen" in rules
 
 
 def test_metrics_follow_the_naming_rules_and_are_documented(stack):
     fetch = "import urllib.request as u; print(u.urlopen('http://127.0.0.1:9100').read().decode())"
     pages = [
-        httpx.get(f"{url(stack, 'http')}/metrics", trust_env=False).text,
+        httpx.get(f"{url(stack, 'http')}/metrics", **HTTP).text,
         stack("exec", "-T", "-e", "no_proxy=*", CLIENTS[0], "python", "-c", fetch).stdout,
     ]
     promtool = ["docker", "exec", "-i", f"{stack.name}-prometheus-1", "promtool"]

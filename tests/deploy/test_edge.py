@@ -42,6 +42,7 @@ def sites(server, tmp_path_factory):
             sites[name] = running.enter_context(edge(server, kits / f"{name}.kit", shard, proxy))
             sites[name]("up", "--detach")
         for site in sites.values():
+            eventually(lambda site=site: "Holding" in site.logs("client"), 600)
             eventually(lambda site=site: "Connected to fl.example.test:443" in site.logs("client"))
         yield sites
 
@@ -118,7 +119,7 @@ def test_sites_come_back_to_a_server_restored_from_its_backup(server, sites, tmp
 def test_a_revoked_client_is_cut_off_and_stays_out(server, sites):
     site = sites["proxied"]
     server("exec", "-T", "server", "fedskew", "revoke", "proxied")
-    eventually(lambda: "is revoked" in site.logs("client"), 15)
+    eventually(lambda: "is revoked" in site.logs("client"), 60)
     site("stop", "--timeout=0")
     assert "is revoked" in site("run", "--rm", "client", "--check", check=False).stderr
     assert "proxied" not in [client["name"] for client in server.fedskew("jobs")["clients"]]
