@@ -56,7 +56,7 @@ def logistic(task: Task) -> nn.Module:
 
 def _channels_last(*layers: nn.Module) -> nn.Module:
     """Pooling is several times quicker in this memory layout."""
-    model: nn.Module = nn.Sequential(*layers).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    model: nn.Module = nn.Sequential(*layers).to(memory_format=torch.channels_last)
     return model
 
 
