@@ -18,6 +18,9 @@ def main() -> None:
     # Whatever a plug-in prints must not reach the line that the parent reads.
     to_parent = os.fdopen(os.dup(sys.stdout.fileno()), "w", encoding="utf-8")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
+    # On Windows, a read that waits on stdin itself would block the loading of libraries.
+    from_parent = os.fdopen(os.dup(sys.stdin.fileno()), "rb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), sys.stdin.fileno())
     logging.basicConfig(level=logging.ERROR, format="%(message)s")
 
     import torch
@@ -29,10 +32,10 @@ def main() -> None:
     from fedskew_client.route import Route
     from fedskew_client.site import Site
 
-    line = sys.stdin.buffer.readline()
+    line = from_parent.readline()
     if not line:
         return
-    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    threading.Thread(target=_exit_with_parent, args=[from_parent.fileno()], daemon=True).start()
     orders, host = Orders.model_validate_json(line), Host()
     try:
         device = choose_device(orders.device)
@@ -49,9 +52,9 @@ def main() -> None:
     asyncio.run(host.run(_CONNECT_SECONDS))
 
 
-def _exit_with_parent() -> None:
+def _exit_with_parent(pipe: int) -> None:
     """The pipe closes however the parent ends."""
-    os.read(sys.stdin.fileno(), 1)
+    os.read(pipe, 1)
     os._exit(0)
 
 

@@ -13,7 +13,7 @@ def demo(
     dataset: Annotated[str, typer.Option(help="As SOURCE of `fedskew partition`.")] = "digits",
     clients: int = 10,
     alpha: Annotated[float, typer.Option(help="Lower is more skewed.")] = 0.5,
-    strategy: Annotated[str, typer.Option(metavar="NAME")] = "fedavg",
+    strategy: Annotated[str, typer.Option(metavar="NAME")] = "auto",
     rounds: int = 10,
     seed: Seed = 0,
     device: Device = "auto",
@@ -22,7 +22,7 @@ def demo(
     ),
     as_json: Json = False,
 ) -> None:
-    """Split a data set, then measure and train on it, over real gRPC on this machine."""
+    """Split a data set, then measure, pick a strategy and train, over real gRPC on this machine."""
     import json
     import tempfile
 
@@ -33,14 +33,14 @@ def demo(
     from fedskew.local import LocalFederation
     from fedskew.partitioning import partition
     from fedskew_common.files import write_text
-    from fedskew_common.specs import MeasureSpec, Spec, TrainSpec
+    from fedskew_common.specs import MeasureSpec, TrainSpec
+    from fedskew_server.protocols import check_spec
 
-    specs: list[Spec] = [
-        MeasureSpec.parse({"seed": seed}, "Settings"),
-        TrainSpec.parse({"seed": seed, "strategy": strategy.lower(), "rounds": rounds}, "Settings"),
-    ]
+    spec = TrainSpec.parse(
+        {"seed": seed, "strategy": strategy.lower(), "rounds": rounds}, "Settings"
+    )
+    check_spec(spec)
     check_out(out)
-    results = {}
     with tempfile.TemporaryDirectory(prefix="fedskew-") as shards:
         stderr.print(f"Dealing {dataset} out to {clients} clients, at alpha {alpha:g}")
         manifest = partition(dataset, Path(shards), clients=clients, alpha=alpha, seed=seed)
@@ -49,12 +49,17 @@ def demo(
         with stderr.status("Starting the server and the clients"):
             federation = LocalFederation(shards, device=device)
         with federation:
-            for spec in specs:
-                job = federation.submit(spec)
-                results[spec.kind] = follow(federation, job)
+            trained = follow(federation, federation.submit(spec))
+            if trained["recommendation"]:
+                measured = trained["recommendation"]["measurement"]
+            else:
+                measured = follow(federation, federation.submit(MeasureSpec(seed=seed)))
+            results = {"measure": measured, "train": trained}
+            for kind, result in results.items():
                 if not as_json:
-                    show_result(spec.kind, results[spec.kind])
-                save(federation, job, results[spec.kind], out)
+                    show_result(kind, result)
+            for result in results.values():
+                save(federation, result, out)
     write_text(out / "report.html", report_of(out))
     stderr.print(f"Report: {(out / 'report.html').absolute()}")
     if as_json:

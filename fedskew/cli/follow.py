@@ -46,15 +46,16 @@ def finish(coordinator: Coordinator, job: Job, out: Path | None, as_json: bool) 
     if trained and out is None and isinstance(coordinator, LocalFederation):
         out = Path(f"fedskew-{job.id}")  # The model would go with the federation.
     if out:
-        save(coordinator, job, result, out)
+        save(coordinator, result, out)
     elif trained:
         stderr.print(f"`fedskew jobs {job.id} --out DIR` downloads the model.")
 
 
-def save(coordinator: Coordinator, job: Job, result: dict[str, Any], out: Path) -> None:
-    path = out / f"{job.spec.kind}.json"
+def save(coordinator: Coordinator, result: dict[str, Any], out: Path) -> None:
+    job, kind = result["job"], result["settings"]["kind"]
+    path = out / f"{kind}.json"
     earlier = [path]
-    if job.spec.kind == "train":
+    if kind == "train":
         earlier += [
             out / "model.safetensors",
             *out.glob("group-*.safetensors"),
@@ -64,11 +65,9 @@ def save(coordinator: Coordinator, job: Job, result: dict[str, Any], out: Path) 
     write_text(path, json.dumps(result, indent=2) + "\n")
     saved = [path]
     for name in result.get("models", {}):
-        saved.append(
-            coordinator.download_model(job.id, out / f"{file_stem(name)}.safetensors", name)
-        )
+        saved.append(coordinator.download_model(job, out / f"{file_stem(name)}.safetensors", name))
     if result.get("site_models") and isinstance(coordinator, LocalFederation):
-        coordinator.save_site_models(job.id, out / "site-models")
+        coordinator.save_site_models(job, out / "site-models")
         saved.append(out / "site-models")
     stderr.print(f"Saved {', '.join(map(str, saved))}")
 

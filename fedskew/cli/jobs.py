@@ -10,6 +10,7 @@ from fedskew_common.errors import InputError
 
 if TYPE_CHECKING:
     from fedskew.coordinator import Coordinator
+    from fedskew_common.specs import Spec
 
 Rounds = Annotated[int | None, typer.Option(help="[default: 10]")]
 Fraction = Annotated[
@@ -87,13 +88,13 @@ def _run(own: dict[str, Any], options: dict[str, Any]) -> None:
         {k: v for k, v in settings.items() if v is not None}, "Settings"
     )
     check_out(options["out"])
-    with _connect(options) as coordinator:
+    with _connect(options, spec) as coordinator:
         if options["start"]:
             spec = spec.model_copy(update={"start": coordinator.upload_weights(options["start"])})
         finish(coordinator, coordinator.submit(spec), options["out"], options["as_json"])
 
 
-def _connect(options: dict[str, Any]) -> "Coordinator":
+def _connect(options: dict[str, Any], spec: "Spec") -> "Coordinator":
     local = {name: options[name] for name in ("label", "task", "public", "workers")}
     if options["shards"] is None:
         from fedskew.coordinator import Coordinator
@@ -107,6 +108,8 @@ def _connect(options: dict[str, Any]) -> "Coordinator":
     if options["server"]:
         raise InputError("Give --server or --shards, not both.")
     from fedskew.local import LocalFederation
+    from fedskew_server.protocols import check_spec
 
+    check_spec(spec)  # The server would too, but only after the wait for the workers.
     with stderr.status("Starting the local federation"):
         return LocalFederation(options["shards"], device=options["device"], **local)

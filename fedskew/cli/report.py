@@ -54,6 +54,8 @@ def report_of(path: Path) -> str:
         files = [path / f"{kind}.json" for kind in TITLES] if path.is_dir() else [path]
         results = [json.loads(file.read_bytes()) for file in files if file.exists()]
         sections = [section for result in results for section in result_sections(result)]
+        # A recommendation holds its measurement, which may be a file here too.
+        sections = [section for n, section in enumerate(sections) if section not in sections[:n]]
         title = " and ".join(TITLES[result["settings"]["kind"]] for result in results).capitalize()
     except (ValueError, KeyError, TypeError):
         sections = []
