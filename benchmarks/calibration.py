@@ -30,6 +30,7 @@ from fedskew_server.protocols import Assignment, run_to_end, steps_of
 from fedskew_server.protocols.measure import Travels
 
 KINDS = ["label", "quantity", "feature", "outlier"]
+MODELS = {"alpha": "mlp"}  # By family. LeNet takes several times as long.
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,7 @@ class Run:
         return by_origin[min(by_origin, key=lambda name: derive_seed(self.seed, "origin", name))]
 
 
-def gather_evidence(planted: Planted, seed: int) -> Evidence:
+def gather_evidence(planted: Planted, seed: int, model: str) -> Evidence:
     make_repeatable()
     with tempfile.TemporaryDirectory() as scratch:
         apps = []
@@ -71,7 +72,7 @@ def gather_evidence(planted: Planted, seed: int) -> Evidence:
             save_npz(shard, path := Path(scratch, f"{name}.npz"))
             site = Site(name, path, None, choose_device("cpu"), Path(scratch, name))
             apps.append(client_app(site))
-        spec, events = MeasureSpec(seed=seed), []
+        spec, events = MeasureSpec(seed=seed, model=model), []
         federation = Federation(MemoryGrid(apps), spec)
         run_to_end(steps_of(federation, spec, Assignment("calibration")), events.append)
     return Travels.model_validate(events[-1].checkpoint.data).evidence()
@@ -88,7 +89,7 @@ def run_all(cache: Path, first_seed: int) -> list[Run]:
                 file = cache / f"{family} {case} {repeat}.json"
                 if not file.exists():
                     planted = make(seed)
-                    evidence = gather_evidence(planted, seed)
+                    evidence = gather_evidence(planted, seed, MODELS.get(family, "auto"))
                     record = Record(evidence, planted.outliers, planted.groups, planted.hellinger)
                     file.write_bytes(RECORD.dump_json(record))
                 record = RECORD.validate_json(file.read_bytes())
