@@ -45,7 +45,7 @@ class Signal:
     def real_spread(self) -> Floats:
         """The part of `spread` that is beyond chance (DerSimonian and Laird)."""
         variance: Floats = self.spread**2 - _ratio(self.freedom, self._effective_weight)
-        return np.sqrt(variance.clip(0))
+        return np.asarray(np.sqrt(variance.clip(0)))
 
     @property
     def _effective_weight(self) -> Floats:
