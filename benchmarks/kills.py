@@ -3,6 +3,7 @@
 python -m benchmarks.kills [KILLS]
 """
 
+import logging
 import random
 import sys
 import tempfile
@@ -19,6 +20,9 @@ SPECS = [
     TrainSpec(strategy="fedadam", rounds=6, epochs=2, fraction=0.6),
     TrainSpec(strategy="scaffold", rounds=6, epochs=2),
 ]
+
+
+logging.disable(logging.WARNING)  # Each kill would have every client say that it reconnects.
 
 
 def main(kills, folder):

@@ -1,5 +1,6 @@
 """A typed client for the coordinator's HTTP API."""
 
+import math
 import os
 import ssl
 import time
@@ -157,6 +158,8 @@ class Coordinator:
         days: float = 365,
     ) -> Kit:
         """A new client's kit. Its key is made here, unless the site sent a signing request."""
+        if not math.isfinite(days):
+            raise InputError(f"A certificate cannot last {days} days. Give a number.")
         key = None
         if signing_request is None:
             key, signing_request = new_key_and_request(check_name(name))
@@ -193,6 +196,8 @@ class Coordinator:
             with self._http.stream(method, path, **arguments) as response:
                 if response.status_code in (502, 503, 504):
                     raise ServerDown(f"{self.url} answers {response.status_code}.")
+                if response.status_code == 500:
+                    raise FedskewError(f"The server at {self.url} failed. Its log has the cause.")
                 if not response.is_success:
                     response.read()
                     kind = InputError if response.is_client_error else FedskewError
@@ -215,7 +220,7 @@ class Coordinator:
 
 
 def _path(job_id: str) -> str:
-    return f"/jobs/{quote(job_id, safe='')}"
+    return f"/jobs/{quote(job_id or '-', safe='')}"
 
 
 def _host_of(url: str) -> str:

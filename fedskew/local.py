@@ -51,7 +51,7 @@ class LocalFederation(Coordinator):
             scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="fedskew-")))
             task = _given_task(shards, label, task)
             paths = shard_paths(shards, task.reading if task else Reading(), scratch)
-            pool = Workers(len(paths), workers)
+            pool = self._pool = Workers(len(paths), workers)
             stack.callback(pool.stop)
             task = task or _drafted_task(list(paths.values()), label)
 
@@ -82,6 +82,10 @@ class LocalFederation(Coordinator):
             self._close = weakref.finalize(self, stack.pop_all().close)
 
     def submit(self, spec: Spec) -> Job:
+        self._pool.check_alive()
+        least = max(spec.min_clients or 1, 1 if spec.kind == "train" else 2)
+        if len(self._states) < least:
+            raise InputError(f"This job needs {least} shards, and there are {len(self._states)}.")
         # Clients here queue for a worker, so a slow one is not a lost one; and none comes back.
         defaults = {"deadline": _DEADLINE_SECONDS, "wait": 0.0}
         unset = {key: value for key, value in defaults.items() if key not in spec.model_fields_set}
@@ -95,6 +99,8 @@ class LocalFederation(Coordinator):
             if not self.job(job_id).ended:
                 self.cancel(job_id)
             raise
+        finally:
+            self._pool.check_alive()  # A result without a worker's clients would mislead.
 
     def save_site_models(self, job_id: str, folder: str | Path) -> None:
         """Copy out the models that a personalising strategy left with the clients."""

@@ -34,6 +34,8 @@ class Workers:
     """Started before their orders exist, so that they import torch while the server starts."""
 
     def __init__(self, clients: int, count: int | None) -> None:
+        if count is not None and count < 1:
+            raise InputError(f"--workers must be at least 1, not {count}.")
         count = min(count or min(os.cpu_count() or 1, DEFAULT_MOST_WORKERS), clients)
         # Not multiprocessing, which would run the user's script again in each worker.
         command = [sys.executable, "-P", "-m", "fedskew.worker"]

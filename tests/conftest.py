@@ -3,9 +3,25 @@ from pathlib import Path
 
 import pytest
 
+from fedskew import Coordinator
+from fedskew.embedded import embedded_server
+from fedskew_server.service import Settings
+
 
 @pytest.fixture(scope="session")
 def test_data():
     if "FEDSKEW_TEST_DATA" not in os.environ:
         pytest.skip("FEDSKEW_TEST_DATA is unset, so there is no real data to test on")
     return Path(os.environ["FEDSKEW_TEST_DATA"])
+
+
+@pytest.fixture
+def server(tmp_path):
+    with embedded_server(Settings(tmp_path / "server", grace=1)) as running:
+        yield running
+
+
+@pytest.fixture
+def coordinator(server):
+    with Coordinator(server.url, server.token) as coordinator:
+        yield coordinator

@@ -1,7 +1,6 @@
 """What a site lets the server ask of it, and what it holds back."""
 
 import math
-import tomllib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Literal
@@ -12,7 +11,6 @@ from pydantic import Field
 
 from fedskew_client.noise import Noise
 from fedskew_client.refusal import Refusal
-from fedskew_common.errors import InputError
 from fedskew_common.messages import Describe, Description, Evaluate, JobRequest, Train, Trained
 from fedskew_common.records import body_of, pack, request_of
 from fedskew_common.scaling import ColumnSums
@@ -34,13 +32,7 @@ class Policy(Schema):
 
 
 def load_policy(path: Path) -> Policy:
-    try:
-        values = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}. Give the path of a policy file.") from None
-    except ValueError as error:
-        raise InputError(f"{path} is not TOML in UTF-8: {error}") from None
-    return Policy.parse(values, str(path))
+    return Policy.from_toml(path, "Give the path of a policy file.")
 
 
 def enforce(policy: Policy, shard: Callable[[], Shard]) -> Mod:

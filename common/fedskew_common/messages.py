@@ -2,8 +2,9 @@
 
 from typing import Annotated, ClassVar, Literal
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
+from fedskew_common.logs import printable
 from fedskew_common.names import Name
 from fedskew_common.scaling import ColumnSums, Scaling
 from fedskew_common.schema import Schema
@@ -12,7 +13,7 @@ from fedskew_common.specs import LocalTraining, Params, Word
 from fedskew_common.task import MAX_CLASSES, Task
 from fedskew_common.weights import Layout
 
-ShortText = Annotated[str, Field(max_length=128)]
+ShortText = Annotated[str, Field(max_length=128), AfterValidator(printable)]
 
 # Codes of error replies, clear of Flower's own.
 REFUSED = 100

@@ -1,6 +1,8 @@
 """The base of every typed record that is stored or sent."""
 
+import tomllib
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError
@@ -23,6 +25,17 @@ class Schema(BaseModel):
         except ValidationError as error:
             problems = [cls._explain(problem) for problem in error.errors()]
             raise InputError(f"{what}: {'; '.join(problems)}") from None
+
+    @classmethod
+    def from_toml(cls, path: Path, remedy: str) -> Self:
+        """`remedy` says what to do if there is no such file."""
+        try:
+            values = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        except OSError as error:
+            raise InputError(f"{path}: {error.strerror}. {remedy}") from None
+        except ValueError as error:
+            raise InputError(f"{path} is not TOML in UTF-8: {error}") from None
+        return cls.parse(values, str(path))
 
     @classmethod
     def _explain(cls, problem: Mapping[str, Any]) -> str:

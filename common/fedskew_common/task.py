@@ -1,7 +1,6 @@
 """The task: what every site's rows mean, so that all of them train the same model."""
 
 import re
-import tomllib
 import unicodedata
 from collections.abc import Iterable
 from pathlib import Path
@@ -10,7 +9,6 @@ from typing import Annotated, Literal, Self
 import tomli_w
 from pydantic import BeforeValidator, Field, model_validator
 
-from fedskew_common.errors import InputError
 from fedskew_common.files import write_text
 from fedskew_common.schema import Schema
 
@@ -172,13 +170,7 @@ class Task(Schema):
 
 
 def load_task(path: Path) -> Task:
-    try:
-        values = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}. Draft a task with `fedskew task`.") from None
-    except ValueError as error:
-        raise InputError(f"{path} is not TOML in UTF-8: {error}") from None
-    return Task.parse(values, str(path))
+    return Task.from_toml(path, "Draft a task with `fedskew task`.")
 
 
 def task_toml(task: Task) -> str:

@@ -55,12 +55,11 @@ def demo(
             else:
                 measured = follow(federation, federation.submit(MeasureSpec(seed=seed)))
             results = {"measure": measured, "train": trained}
-            for kind, result in results.items():
-                if not as_json:
-                    show_result(kind, result)
             for result in results.values():
                 save(federation, result, out)
     write_text(out / "report.html", report_of(out))
-    stderr.print(f"Report: {(out / 'report.html').absolute()}")
+    for kind, result in results.items() if not as_json else ():
+        show_result(kind, result)
+    stderr.print(f"\nReport: {(out / 'report.html').absolute()}")
     if as_json:
         print(json.dumps(results))

@@ -36,18 +36,18 @@ def check_out(out: Path | None) -> None:
 
 
 def finish(coordinator: Coordinator, job: Job, out: Path | None, as_json: bool) -> None:
-    """Follow a job, print its result, and save it."""
+    """Follow a job, save its result, and print it."""
     result = follow(coordinator, job)
-    if as_json:
-        print(json.dumps(result))
-    else:
-        show_result(job.spec.kind, result)
     trained = bool(result.get("models") or result.get("site_models"))
     if trained and out is None and isinstance(coordinator, LocalFederation):
         out = Path(f"fedskew-{job.id}")  # The model would go with the federation.
     if out:
-        save(coordinator, result, out)
-    elif trained:
+        save(coordinator, result, out)  # First, as printing fails on a closed pipe.
+    if as_json:
+        print(json.dumps(result))
+    else:
+        show_result(job.spec.kind, result)
+    if trained and not out:
         stderr.print(f"`fedskew jobs {job.id} --out DIR` downloads the model.")
 
 

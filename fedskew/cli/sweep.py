@@ -41,7 +41,7 @@ def sweep(
     left, started = [cell for cell in cells if cell.key not in done], time.monotonic()
     stderr.print(f"{len(cells)} cells, of which {len(left)} are left to run")
     try:
-        running = run_cells(left, sources, config.label, out, device=device, workers=workers)
+        running = run_cells(left, sources, out, device=device, workers=workers)
         for count, record in enumerate(running, start=1):
             cell, seconds = record.cell, (time.monotonic() - started) / count * (len(left) - count)
             stderr.print(

@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import tomllib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, Literal
@@ -38,6 +37,7 @@ class Cell(Schema):
     """One job on one split."""
 
     dataset: str
+    label: str | None
     split: Split
     method: str
     """"measure", "pooled", or a strategy with the parameters that the file gives it."""
@@ -48,7 +48,8 @@ class Cell(Schema):
         """Defaults are left out, so that a later version's new settings do not change it."""
         given = self.spec.model_dump(exclude_defaults=True)
         split = self.split.model_dump(exclude_none=True)
-        return f"{derive_seed(self.dataset, self.method, _text(split), _text(given)):016x}"
+        names = self.dataset, self.label or "", self.method
+        return f"{derive_seed(*names, _text(split), _text(given)):016x}"
 
     @property
     def split_label(self) -> str:
@@ -59,13 +60,7 @@ class Cell(Schema):
 
 
 def load_config(path: Path) -> Config:
-    try:
-        values = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}. Give the path of a sweep's file.") from None
-    except ValueError as error:
-        raise InputError(f"{path} is not TOML in UTF-8: {error}") from None
-    return Config.parse(values, str(path))
+    return Config.from_toml(path, "Give the path of a sweep's file.")
 
 
 def cells_of(config: Config) -> list[Cell]:
@@ -76,9 +71,12 @@ def cells_of(config: Config) -> list[Cell]:
         raise InputError(f"This sweep has {count:,} cells, and the limit is {MAX_CELLS:,}.")
     if any("seed" in table for table in (*config.splits, config.train, config.measure or {})):
         raise InputError("Give seeds once, at the top, as in seeds = [0, 1, 2].")
+    if misplaced := sorted({"strategy", "params", "start", "min_clients"} & config.train.keys()):
+        raise InputError(f"A sweep's [train] cannot set {misplaced[0]}. Leave it out.")
     cells = [
         Cell(
             dataset=dataset,
+            label=config.label,
             split=Split.parse(split | {"seed": seed}, "[[splits]]"),
             method=method,
             spec=spec,

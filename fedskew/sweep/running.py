@@ -38,12 +38,12 @@ def stored(out: Path, cell: Cell) -> Record | None:
 def run_cells(
     cells: Sequence[Cell],
     sources: Mapping[str, str | Path],
-    label: str | None,
     out: Path,
     **federation: Any,
 ) -> Iterator[Record]:
     """Cells on one split share its federation. `federation` are LocalFederation's settings."""
-    for (dataset, split), together in itertools.groupby(cells, lambda c: (c.dataset, c.split)):
+    splits = itertools.groupby(cells, lambda cell: (cell.dataset, cell.label, cell.split))
+    for (dataset, label, split), together in splits:
         with tempfile.TemporaryDirectory(prefix="fedskew-") as scratch:
             shards = Path(scratch, "shards")
             manifest = partition(sources[dataset], shards, label=label, **split.model_dump())

@@ -27,6 +27,7 @@ def tidy_rows(records: Iterable[Record]) -> list[list[Any]]:
         "niro",
         "hellinger",
         *_COLUMNS,
+        "missing",
         "error",
     ]
     return [header] + [
@@ -34,6 +35,7 @@ def tidy_rows(records: Iterable[Record]) -> list[list[Any]]:
             *(r.cell.dataset, r.cell.split_label, r.cell.split.alpha, r.cell.split.seed),
             *(r.cell.method, r.niro, r.hellinger),
             *((r.result or {}).get(column) for column in _COLUMNS),
+            len(r.result["missing"]) if r.result else None,
             r.error,
         ]
         for r in records

@@ -105,8 +105,7 @@ class Federation:
         self.patience = patience
         self.missing: dict[str, str] = {}
         """Why each client that missed a request last did so."""
-        self.late: set[str] = set()
-        """Clients that have cost this job a deadline."""
+        self.causes: dict[str, Cause] = {}
         self._grid = grid
         self._cancelled = cancelled or threading.Event()
         self._on_miss = on_miss
@@ -124,7 +123,7 @@ class Federation:
         while len(nodes := self._nodes()) < wanted:
             if time.monotonic() >= give_up:
                 raise JobError(
-                    f"{len(nodes) or 'No'} clients are connected, and this job needs {wanted}."
+                    f"{_connected(len(nodes))}, and this job needs {wanted}."
                     " Add some with `fedskew invite` and `fedskew client`, then resume the job."
                 )
             self._sleep(_POLL_SECONDS)
@@ -179,7 +178,7 @@ class Federation:
         """Repeat `attempt` while it falls below quorum, for as long as the job may wait."""
         give_up, pause = None, 0.25
         while True:
-            known = dict(self.missing), set(self.late)
+            known = dict(self.missing)
             try:
                 return attempt()
             except BelowQuorum as error:
@@ -193,14 +192,13 @@ class Federation:
                         f"{error} That lasted {self.patience.wait:g} s. Bring the clients back and"
                         " resume the job, or start one with a lower quorum or a longer deadline."
                     ) from error
-                self.missing, self.late = known  # The failed attempt counts for nothing.
+                self.missing = known  # The failed attempt counts for nothing.
                 self._sleep(min(pause, give_up - time.monotonic()))
                 pause = min(2 * pause, 5)
 
     def leave_out(self, client: str, reason: str, cause: Cause = "refused") -> None:
         self.missing[client] = reason
-        if cause == "late":
-            self.late.add(client)
+        self.causes[client] = cause
         self._on_miss(client, cause, reason)
 
     def _nodes(self) -> dict[str, int]:
@@ -255,6 +253,10 @@ class Federation:
     def _sleep(self, seconds: float) -> None:
         if self._cancelled.wait(max(seconds, 0)):
             raise Cancelled
+
+
+def _connected(count: int) -> str:
+    return "One client is connected" if count == 1 else f"{count or 'No'} clients are connected"
 
 
 def _reply_limit(call: Call) -> int:

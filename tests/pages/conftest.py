@@ -3,23 +3,7 @@ import shutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from fedskew import Coordinator
-from fedskew.embedded import embedded_server
-from fedskew_server.service import Settings
-
 expect.set_options(timeout=60_000)
-
-
-@pytest.fixture
-def server(tmp_path):
-    with embedded_server(Settings(tmp_path / "server")) as running:
-        yield running
-
-
-@pytest.fixture
-def coordinator(server):
-    with Coordinator(server.url, server.token) as coordinator:
-        yield coordinator
 
 
 @pytest.fixture

@@ -90,6 +90,18 @@ def test_a_lost_origin_costs_only_itself(sites):
     assert result.missing_reasons == {"client-01": "it failed with ZeroDivisionError; see its log"}
 
 
+def test_a_failing_client_is_still_scored_and_another_stands_in(sites):
+    sites[1].train = lambda *_: 1 / 0
+    result = run_in_memory(sites, TrainSpec(rounds=8, epochs=1, fraction=0.25)).result
+    assert [played.trained for played in result.rounds] == [1] * 8
+    assert ["client-01"] in [played.missing for played in result.rounds]
+    assert len(run_in_memory(sites, TrainSpec(rounds=1)).result.by_client) == 4
+    for site in sites:
+        site.train = lambda *_: 1 / 0
+    with pytest.raises(JobError, match="ZeroDivisionError"):
+        run_in_memory(sites, TrainSpec(fraction=0.25))
+
+
 def test_the_majoritys_task_binds(tmp_path):
     paths = write_blobs(tmp_path / "shards")
     np.savez(paths["client-00"], x=np.ones((40, 2), np.float32), y=np.arange(40) % 3)

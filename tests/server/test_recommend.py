@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from fedskew import InputError, JobError
+from fedskew import InputError
 from fedskew_client.placing import score_groups
 from fedskew_client.prediction import open_model
 from fedskew_common.messages import Evaluate, Setup, Train
@@ -119,10 +119,15 @@ def test_selection_and_exclusion_decide_who_trains(tmp_path):
 
     sites[2].train = slowly
     assert trainers(selection="speed").count("client-02") == 1
-    with pytest.raises(JobError, match="client-99"):
-        trainers(exclude="client-99")
+    absent = TrainSpec(params={"exclude": "client-99"}, rounds=1)
+    assert "client-99" in run_in_memory(sites, absent).result.warnings[0]
     with pytest.raises(InputError, match="fraction below 1"):
         check_spec(TrainSpec(params={"selection": "loss"}))
+
+
+def test_grouping_after_the_last_round_is_refused():
+    with pytest.raises(InputError, match="warmup"):
+        check_spec(TrainSpec(strategy="ifca", rounds=2))
 
 
 def test_names_with_separators_survive_a_parameter():

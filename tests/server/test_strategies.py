@@ -21,7 +21,8 @@ def weights(values):
 def strategy_of(name, layout=LAYOUT, clients="ab", **params):
     kind = find_strategy(name)
     return kind(
-        kind.parse(params), Setting(layout, dict.fromkeys(clients, 1), LocalTraining(momentum=0.5))
+        kind.parse(params),
+        Setting(layout, dict.fromkeys(clients, 1), LocalTraining(momentum=0.5), list(clients)),
     )
 
 

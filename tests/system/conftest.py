@@ -1,22 +1,7 @@
 import pytest
 
-from fedskew import Coordinator
-from fedskew.embedded import embedded_server
-from fedskew_server.service import Settings
 from tests.cluster import Clients
 from tests.support import write_blobs
-
-
-@pytest.fixture
-def server(tmp_path):
-    with embedded_server(Settings(tmp_path / "server", grace=1)) as running:
-        yield running
-
-
-@pytest.fixture
-def coordinator(server):
-    with Coordinator(server.url, server.token) as coordinator:
-        yield coordinator
 
 
 @pytest.fixture

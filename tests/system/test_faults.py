@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from fedskew import Coordinator, JobError, MeasureSpec, TrainSpec
+from fedskew import Coordinator, FedskewError, JobError, LocalFederation, MeasureSpec, TrainSpec
 from fedskew.embedded import background_loop, embedded_server
 from fedskew_client.refusal import Cancelled
 from fedskew_server.service import Settings
@@ -46,6 +46,30 @@ def test_a_stuck_client_costs_the_deadline_and_then_rejoins(coordinator, clients
     result = coordinator.train(rounds=3, epochs=1, deadline=4, on_event=on_event)
     assert [played.missing for played in result.rounds] == [["client-01"], [], []]
     assert result.missing_reasons == {"client-01": "it did not answer within 4 s"}
+
+
+def test_a_slow_origin_still_scores_the_others(coordinator, clients, shards):
+    gate = Gate()
+    start_with_gate(clients, shards, gate, own_thread=True)
+
+    def on_event(event):
+        if event.kind == "missing":
+            gate.open.set()
+
+    result = coordinator.measure(min_steps=10, deadline=4, on_event=on_event)
+    assert list(result.accuracy) == ["client-00", "client-02"]
+    assert all(list(row) == list(shards) for row in result.accuracy.values())
+
+
+def test_a_dead_local_worker_is_an_error(shards):
+    with LocalFederation(shards, workers=2) as federation:
+
+        def on_event(event):
+            if event.kind == "round":
+                federation._pool._processes[0].kill()
+
+        with pytest.raises(FedskewError, match="worker process died"):
+            federation.train(rounds=30, quorum=0.1, on_event=on_event)
 
 
 def test_below_quorum_a_job_fails_and_resumes_to_the_same_model(coordinator, clients, shards):

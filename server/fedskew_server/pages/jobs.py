@@ -144,6 +144,8 @@ def _missing(reasons: Mapping[str, str]) -> list[Section]:
 
 
 def _settings(settings: Mapping[str, Any], facts: Mapping[str, str]) -> list[Block]:
-    table: list[Block] = [Table("Versions", ["", "Value"], list(facts.items()))] if facts else []
+    table: list[Block] = (
+        [Table("Job and versions", ["", "Value"], list(facts.items()))] if facts else []
+    )
     note = Text("Its settings, as the body of POST /v1/jobs:", "note")
     return [note, Text(json.dumps(settings, ensure_ascii=False), "code"), *table]

@@ -77,9 +77,10 @@ def client_scores(by_client: Mapping[str, Scores]) -> Figure:
         clients = axis("Client", autorange="reversed", **ticks)
         layout = {"xaxis": shares, "yaxis": clients, "height": 100 + 24 * len(names)}
     else:
-        trace |= {"x": positions, "y": accuracies}
-        clients = axis(f"{len(names)} clients, worst first", showticklabels=False)
-        layout = {"xaxis": clients, "yaxis": shares, "bargap": 0}
+        trace |= {"type": "scatter", "mode": "markers", "x": positions, "y": accuracies}
+        trace["cliponaxis"] = False
+        clients = axis(f"{len(names)} clients, worst first", showticklabels=False, zeroline=False)
+        layout = {"xaxis": clients, "yaxis": shares}
     width = 220 + 8 * max(map(len, names)) * labelled
     keys = [key for key in _SCORES if any(getattr(s, key) is not None for s in by_client.values())]
     rows = [

@@ -8,6 +8,7 @@ from fedskew_server.protocols.measure import measure
 from fedskew_server.protocols.recommend import recommend
 from fedskew_server.protocols.train import train
 from fedskew_server.strategies import find_strategy
+from fedskew_server.strategies.hierarchical import WarmupParams
 
 __all__ = ["Assignment", "Event", "Outcome", "check_spec", "run_to_end", "steps_of"]
 
@@ -23,6 +24,11 @@ def check_spec(spec: Spec) -> None:
     params = find_strategy(spec.strategy).parse(spec.params)
     if params.selection != "random" and spec.fraction == 1:
         raise InputError(f"selection={params.selection} needs a fraction below 1 to select from.")
+    if isinstance(params, WarmupParams) and params.warmup > spec.rounds:
+        raise InputError(
+            f"{spec.strategy} groups the clients in round {params.warmup}. Train for at least that"
+            " many rounds, or lower its parameter warmup."
+        )
 
 
 def steps_of(federation: Federation, spec: Spec, assignment: Assignment) -> Steps:

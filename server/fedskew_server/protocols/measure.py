@@ -30,6 +30,7 @@ class Travels(Schema):
     """Origins that gave no model."""
     steps: dict[str, int] = {}
     scores: dict[str, dict[str, Scores]] = {}
+    announced: bool = False
 
     def evidence(self) -> skew.Evidence:
         sites = [
@@ -66,12 +67,14 @@ def measure(federation: Federation, spec: MeasureSpec, assignment: Assignment) -
     if not assignment.checkpoint:
         yield Event("enrolled", {"clients": roster.members(), "total": wanted}, checkpoint())
     start = transferred_weights(assignment.start, roster)
+    hung: set[str] = set()
     while origins := _next_origins(travels, spec.seed, wanted):
         trained = federation.insist(partial(_train, federation, roster, spec, origins, start))
         travels.lost.extend(name for name in origins if name not in trained)
         for origin in list(trained):
             answer = trained.pop(origin)
-            scores = federation.insist(partial(_travel, federation, roster, answer.arrays))
+            scores = federation.insist(partial(_travel, federation, roster, answer.arrays, hung))
+            hung |= {c for c in roster.sites.keys() - scores if federation.causes.get(c) == "late"}
             travels.steps[origin], travels.scores[origin] = answer.body.steps, scores
             accuracy = {name: score.accuracy for name, score in scores.items()}
             progress = {"done": len(travels.scores), "total": wanted}
@@ -82,7 +85,9 @@ def measure(federation: Federation, spec: MeasureSpec, assignment: Assignment) -
         raise JobError(f"No client trained a traveling model ({list_reasons(federation.missing)}).")
     result = _result(federation, spec, travels, assignment.job)
     headline = result.model_dump(include={"dataskew", "noise_floor", "skewed", "niro"})
-    yield Event("measured", headline | {"basis": _basis(result)}, checkpoint())
+    if not travels.announced:
+        travels = travels.model_copy(update={"announced": True})
+        yield Event("measured", headline | {"basis": _basis(result)}, checkpoint())
     return Outcome(result)
 
 
@@ -121,15 +126,15 @@ def _train(
 
 
 def _travel(
-    federation: Federation, roster: Roster, arrays: dict[str, Weights]
+    federation: Federation, roster: Roster, arrays: dict[str, Weights], hung: set[str]
 ) -> dict[str, Scores]:
-    request = Evaluate(setup=roster.setup)
+    """`hung` clients would cost a deadline for every origin, so they are asked only if needed."""
+    request, least = Evaluate(setup=roster.setup), max(federation.quorum_of(len(roster.sites)), 2)
     calls = {
         name: Call(request, arrays, check=partial(site.check_scores, request))
         for name, site in roster.sites.items()
-        if name not in federation.late  # It would cost a deadline for every origin.
+        if name not in hung or len(federation.present() & roster.sites.keys() - hung) < least
     }
-    least = min(max(federation.quorum_of(len(roster.sites)), 2), len(calls))
     return {answer.client: answer.body for answer in federation.ask(calls, least)}
 
 

@@ -18,7 +18,7 @@ from fedskew_common.seeds import derive_seed
 from fedskew_common.specs import TrainSpec
 from fedskew_common.state import State
 from fedskew_common.weights import Weights
-from fedskew_server.federation import Call, Federation
+from fedskew_server.federation import BelowQuorum, Call, Federation
 from fedskew_server.protocols import selection
 from fedskew_server.protocols.divergence import Divergence
 from fedskew_server.protocols.roster import Roster
@@ -49,7 +49,7 @@ class _Attempt:
     chosen: list[str] = field(default_factory=list)
     trained: dict[str, Trained] = field(default_factory=dict)
     silent: set[str] = field(default_factory=set)
-    """Clients that missed a request. None is given a second deadline in the same round."""
+    """Clients that missed a request this round. They are asked again only if needed."""
 
 
 class Run:
@@ -70,8 +70,12 @@ class Run:
         self._holdout = holdout
         kind = find_strategy(spec.strategy)
         params = kind.parse(spec.params)
-        rows = _trainers(roster, split_names(params.exclude), federation)
-        self.strategy = kind(params, Setting(roster.layout, rows, spec.local_training()))
+        self._excluded = set(split_names(params.exclude))
+        rows = {c: site.train_rows for c, site in roster.sites.items() if c not in self._excluded}
+        if not rows:
+            raise JobError("`exclude` leaves no client to train. Name fewer.")
+        setting = Setting(roster.layout, rows, spec.local_training(), list(roster.sites))
+        self.strategy = kind(params, setting)
         self.state = State()
         self.history = History()
 
@@ -86,22 +90,33 @@ class Run:
         self.state = State(saved.arrays, saved.data["strategy"])
         self.history = History.model_validate(saved.data["history"])
 
+    def warnings(self) -> list[str]:
+        found = self.strategy.warnings()
+        if unknown := sorted(self._excluded - self._roster.sites.keys()):
+            found.append(f"`exclude` names clients that are not in this job: {', '.join(unknown)}.")
+        unscored = sorted(self._roster.sites.keys() - self.history.by_client.keys())
+        if unscored and self.strategy.site_models:
+            found.append(f"These missed the last round, and kept no model: {', '.join(unscored)}.")
+        return found
+
     def play_round(self) -> Round:
         number, started, past = len(self.history.rounds) + 1, time.monotonic(), self.history
-        attempt = self._federation.insist(partial(self._train, number))
+        attempt = self._federation.insist(partial(self._train_enough, number))
         trained, divergence = attempt.trained, attempt.divergence.value()
         failed = attempt.silent | (set(attempt.chosen) - trained.keys())
+        # One that only refused to train is still scored, or dropping hard clients would pay.
+        unfit = {c for c in failed if self._federation.causes.get(c) in ("late", "invalid")}
         self.state = attempt.state
         del attempt  # Its running mean is as large as the model.
         versions = past.versions | dict.fromkeys(trained, number)
-        by_client = self._federation.insist(partial(self._evaluate, number, versions, failed))
+        by_client = self._federation.insist(partial(self._evaluate, number, versions, unfit))
         played = Round(
             **mean_scores(by_client.values()),
             round=number,
             trained=len(trained),
             steps=sum(reply.steps for reply in trained.values()),
             divergence=divergence,
-            missing=sorted(self._roster.sites.keys() - by_client.keys()),
+            missing=sorted(failed | (self._roster.sites.keys() - by_client.keys())),
             seconds=time.monotonic() - started,
         )
         self.history = History(
@@ -112,12 +127,26 @@ class Run:
         )
         return played
 
-    def _train(self, number: int) -> _Attempt:
-        attempt = _Attempt(self.state, Divergence(self._roster.layout))
-        attempt.chosen = self._choose(number, attempt)
+    def _train_enough(self, number: int) -> _Attempt:
+        """Where a sample falls short, others stand in for those that failed, while any are left."""
+        failed: set[str] = set()
+        while True:
+            attempt = _Attempt(self.state, Divergence(self._roster.layout), silent=set(failed))
+            attempt.chosen = self._choose(number, attempt)
+            try:
+                return self._train(number, attempt)
+            except BelowQuorum:
+                fresh = set(attempt.chosen) - attempt.trained.keys() - failed
+                failed |= fresh
+                others = self.strategy.setting.rows.keys() - failed - set(attempt.chosen)
+                if not (fresh and others & self._federation.present()):
+                    raise
+
+    def _train(self, number: int, attempt: _Attempt) -> _Attempt:
         state = self.strategy.prepare(self.state, attempt.chosen, partial(self._losses, attempt))
-        calls = {}
-        for name in set(attempt.chosen) - attempt.silent:
+        least, calls = self._federation.quorum_of(len(attempt.chosen)), {}
+        responsive = set(attempt.chosen) - attempt.silent
+        for name in responsive if len(responsive) >= least else attempt.chosen:
             request = Train(
                 setup=self._roster.setup,
                 model_seed=0,
@@ -131,7 +160,6 @@ class Run:
             calls[name] = Call(request, arrays, self.strategy.returns(), check)
 
         def updates() -> Iterator[Update]:
-            least = self._federation.quorum_of(len(attempt.chosen))
             for answer in self._federation.ask(calls, least):
                 attempt.trained[answer.client] = answer.body
                 if "model" in answer.arrays:
@@ -147,7 +175,10 @@ class Run:
         return attempt
 
     def _choose(self, number: int, attempt: _Attempt) -> list[str]:
-        names, present = list(self.strategy.setting.rows), self._federation.present()
+        names, present = (
+            list(self.strategy.setting.rows),
+            self._federation.present() - attempt.silent,
+        )
         self._federation.require_quorum(names)
         ordered = selection.shuffled(names, present, self._spec.seed, number)
         count = max(round(self._spec.fraction * len(names)), 1)
@@ -204,15 +235,3 @@ class Run:
             version=version,
             round=number,
         )
-
-
-def _trainers(roster: Roster, excluded: list[str], federation: Federation) -> dict[str, int]:
-    if unknown := set(excluded) - roster.sites.keys() - federation.missing.keys():
-        raise JobError(
-            f"`exclude` names {', '.join(sorted(unknown))}, which no client of this job is called."
-            " `fedskew jobs` lists the clients."
-        )
-    rows = {name: site.train_rows for name, site in roster.sites.items() if name not in excluded}
-    if not rows:
-        raise JobError("`exclude` leaves no client to train. Name fewer.")
-    return rows

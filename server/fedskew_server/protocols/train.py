@@ -66,7 +66,7 @@ def _outcome(
     models = {name: run.state.arrays[name] for name in users}
     flat = {f"{name}/{key}": array for name in models for key, array in models[name].items()}
     fields = roster.result_fields(job, federation)
-    fields["warnings"] = [*fields["warnings"], *strategy.warnings()]
+    fields["warnings"] = [*fields["warnings"], *run.warnings()]
     result = TrainResult(
         **fields,
         **mean_scores(run.history.by_client.values()),

@@ -35,8 +35,10 @@ class Setting:
 
     layout: Layout
     rows: dict[str, int]
-    """Each client's training rows."""
+    """The training rows of each client that may train."""
     local: LocalTraining
+    scored: list[str]
+    """All the job's clients, excluded ones too."""
 
 
 Losses = Callable[[Weights, list[str]], dict[str, float]]

@@ -16,7 +16,7 @@ class Grouped(Strategy):
 
     def prepare(self, state: State, chosen: list[str], losses: Losses) -> State:
         """A client that has no group joins the one whose model has the lowest loss on its rows."""
-        unplaced = [client for client in self.setting.rows if client not in state.data]
+        unplaced = [client for client in self.setting.scored if client not in state.data]
         return self.placed(state, unplaced, losses)
 
     def placed(self, state: State, clients: list[str], losses: Losses) -> State:

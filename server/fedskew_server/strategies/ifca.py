@@ -24,6 +24,6 @@ class IFCA(Hierarchical):
 
     def prepare(self, state: State, chosen: list[str], losses: Losses) -> State:
         clients = [
-            client for client in self.setting.rows if client in chosen or client not in state.data
+            client for client in self.setting.scored if client in chosen or client not in state.data
         ]
         return self.placed(state, clients, losses)
