@@ -157,7 +157,9 @@ def test_schemathesis_finds_no_server_error(server, tmp_path):
     command = [sys.executable, "-m", "schemathesis.cli", "run", f"{server.url}/openapi.json"]
     options = ["--checks", "not_a_server_error", "--max-examples", "15", "--seed", "1"]
     options += ["--phases", "coverage,fuzzing", "-H", f"Authorization: Bearer {server.token}"]
-    options += ["--exclude-path", "/v1/jobs/{job_id}/events"]  # It waits as long as it is told to.
-    run = subprocess.run([*command, *options], cwd=tmp_path, capture_output=True, text=True)
-    assert run.returncode == 0, run.stdout + run.stderr
+    # The events of an unfinished job keep a caller waiting, so that route goes before any exists.
+    for which in ("--include-path", "--exclude-path"):
+        routes = [which, "/v1/jobs/{job_id}/events"]
+        run = subprocess.run([*command, *options, *routes], cwd=tmp_path, capture_output=True)
+        assert run.returncode == 0, run.stdout.decode()
     assert server.core.store.newest(1), "no generated job was accepted, so little was tested"
