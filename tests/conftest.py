@@ -6,6 +6,7 @@ import pytest
 from fedskew import Coordinator
 from fedskew.embedded import embedded_server
 from fedskew_server.service import Settings
+from tests.cluster import Clients
 
 
 @pytest.fixture(scope="session")
@@ -25,3 +26,10 @@ def server(tmp_path):
 def coordinator(server):
     with Coordinator(server.url, server.token) as coordinator:
         yield coordinator
+
+
+@pytest.fixture
+def clients(coordinator, tmp_path):
+    clients = Clients(coordinator, tmp_path)
+    yield clients
+    clients.close()

@@ -1,7 +1,6 @@
 import pytest
 
 from tests.support import sites_of, write_blobs
-from tests.system.conftest import clients, coordinator, server  # noqa: F401
 
 
 @pytest.fixture
