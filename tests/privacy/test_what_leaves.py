@@ -80,7 +80,7 @@ def test_only_what_is_listed_leaves(tmp_path, coordinator, clients, kind):
     coordinator.measure(epochs=1, min_steps=0)
     # shared-data needs a public shard, and replies as FedAvg does.
     for strategy in sorted(STRATEGIES.keys() - {"shared-data"}) if kind == "table" else ["fedavg"]:
-        coordinator.train(strategy=strategy, rounds=2, epochs=1)
+        coordinator.train(strategy=strategy, rounds=3, epochs=1)
     if kind == "table":
         coordinator.recommend(rounds=2, epochs=1)
 

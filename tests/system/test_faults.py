@@ -5,6 +5,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from torch import nn
 
 from fedskew import Coordinator, FedskewError, JobError, LocalFederation, MeasureSpec, TrainSpec
 from fedskew.embedded import background_loop, embedded_server
@@ -122,8 +123,15 @@ def test_cancelling_stops_the_clients_work(coordinator, clients, shards):
     assert coordinator.wait(queued.id)["missing"] == []
 
 
-def test_a_killed_server_picks_its_jobs_up(tmp_path, shards):
-    specs = [TrainSpec(strategy="scaffold", rounds=4, epochs=1), MeasureSpec(min_steps=20)]
+def with_batch_norm(task):
+    return nn.Sequential(nn.Linear(6, 8), nn.BatchNorm1d(8), nn.Linear(8, len(task.classes)))
+
+
+@pytest.mark.parametrize("strategy", ["scaffold", "fedbn"])
+def test_a_killed_server_picks_its_jobs_up(strategy, tmp_path, shards, monkeypatch):
+    monkeypatch.setenv("FEDSKEW_MODELS", f"normed={__name__}:with_batch_norm")
+    training = TrainSpec(strategy=strategy, model="normed", rounds=4, epochs=1)
+    specs = [training, MeasureSpec(min_steps=20)]
     with ServerProcess(tmp_path / "server", "--json-logs") as server:
         coordinator, gate = server.coordinator, Gate(nth=3)
         clients = Clients(coordinator, tmp_path)
