@@ -1,6 +1,7 @@
 """What a user asks of a federation. The bounds here are the limits on job parameters."""
 
 import math
+import shlex
 from collections.abc import Iterable
 from typing import Annotated, Literal
 
@@ -23,6 +24,12 @@ def parse_params(pairs: Iterable[str]) -> dict[str, str]:
             raise InputError(f"The parameter {key!r} has no value. Write it like mu=0.1.")
         params[key.strip()] = value.strip()
     return params
+
+
+def strategy_flags(strategy: str, params: Params) -> str:
+    """What to give `fedskew train`, quoted for a shell."""
+    pairs = [word for key, value in params.items() for word in ("--param", f"{key}={value}")]
+    return shlex.join(["--strategy", strategy, *pairs])
 
 
 class LocalTraining(Schema):

@@ -1,12 +1,12 @@
 """Results as the terminal shows them."""
 
-import shlex
 from typing import Any
 
 from rich.console import Console
 from rich.table import Table
 
 from fedskew.cli.app import stdout
+from fedskew_common.specs import strategy_flags
 
 _MOST_CLIENTS = 16  # More do not fit a screen; --json has them all.
 _SCORES = {
@@ -92,10 +92,7 @@ def _show_race(result: dict[str, Any]) -> None:
     paragraph(
         f"That cost {result['cost']:.1f} full runs. The paper's advice: {result['paper_advice']}"
     )
-    params = [
-        word for key, value in result["params"].items() for word in ("--param", f"{key}={value}")
-    ]
-    paragraph(f"Recommended: {shlex.join(['--strategy', result['strategy'], *params])}", "bold")
+    paragraph(f"Recommended: {strategy_flags(result['strategy'], result['params'])}", "bold")
 
 
 def _show_training(result: dict[str, Any]) -> None:

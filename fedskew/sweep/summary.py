@@ -3,7 +3,7 @@
 import json
 import statistics
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from fedskew.sweep.config import Config
@@ -86,7 +86,7 @@ class Summary:
             for (dataset, split), row in self._rows.items()
             if (series := {m: _mean_curve(row[m]) for m in self._trained if row.get(m)})
         ]
-        versions = {json.dumps(_value(r, "versions")) for r in self._each(lambda record: True)}
+        versions = {json.dumps(_value(r, "versions")) for r in self._finished()}
         repeating: list[Block] = [
             Text(text, "code") for text in (config.model_dump_json(), *sorted(versions))
         ]
@@ -139,9 +139,9 @@ class Summary:
         values: dict[str, dict[str, dict[float, list[float]]]] = defaultdict(
             lambda: defaultdict(lambda: defaultdict(list))
         )
-        for record in self._each(lambda record: record.cell.dataset == dataset):
+        for record in self._finished():
             split = record.cell.split
-            if split.alpha is not None:
+            if record.cell.dataset == dataset and split.alpha is not None:
                 line = f"{split.scheme}, {split.clients} clients"
                 values["NIRo"][line][split.alpha].append(record.niro)
                 if record.cell.method == "measure":
@@ -161,11 +161,8 @@ class Summary:
             for metric, lines in sorted(values.items())
         ]
 
-    def _each(self, wanted: Callable[[Record], bool]) -> list[Record]:
-        records = (
-            r for row in self._rows.values() for seeds in row.values() for r in seeds.values()
-        )
-        return list(filter(wanted, records))
+    def _finished(self) -> list[Record]:
+        return [r for row in self._rows.values() for seeds in row.values() for r in seeds.values()]
 
 
 def markdown(table: Table) -> str:

@@ -1,12 +1,11 @@
 """Training and races, while they run and when they are done."""
 
-import shlex
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from fedskew_common.results import RecommendResult, Round
 from fedskew_common.scores import Scores
-from fedskew_common.specs import Params
+from fedskew_common.specs import Params, strategy_flags
 from fedskew_server.pages.blocks import (
     COLOURS,
     MOST_LABELS,
@@ -105,7 +104,6 @@ def race_section(result: RecommendResult) -> Section:
         [c.label, len(c.scores), c.scores[-1] if c.scores else None, c.lead, c.noise]
         for c in result.candidates
     ]
-    params = [word for k, value in result.params.items() for word in ("--param", f"{k}={value}")]
     facts = {"Recommended": result.strategy, "Cost in full runs": f"{result.cost:.1f}"}
     header = ["Candidate", "Rounds", "Last score", "Lead on fedavg", "Noise"]
     return Section(
@@ -113,7 +111,7 @@ def race_section(result: RecommendResult) -> Section:
         [
             Text(result.reason, "lead"),
             Facts(facts),
-            Text(shlex.join(["--strategy", result.strategy, *params]), "code"),
+            Text(strategy_flags(result.strategy, result.params), "code"),
             race_chart({c.label: c.scores for c in result.candidates}, result.settings.score),
             Table("Candidates", header, rows),
             *(
