@@ -48,6 +48,7 @@ def test_an_operator_measures_trains_cancels_and_downloads(
     page, server, coordinator, turns, tmp_path
 ):
     page.goto(server.url)
+    expect(page.get_by_label("Token")).to_be_focused()  # Keys typed before this are lost.
     page.keyboard.type(server.token)
     page.keyboard.press("Enter")
     expect(page.get_by_text("3 of 3")).to_be_visible()
