@@ -1,4 +1,4 @@
-"""What a strategy keeps at the site between rounds.
+"""What a run keeps at the site between rounds.
 
 The server commits a round only later, in its checkpoint. So the version that a request starts from
 is kept beside the one that it writes, and a repeated request finds what it needs.
@@ -8,7 +8,7 @@ import shutil
 from pathlib import Path
 
 from fedskew_client.refusal import Refusal
-from fedskew_common.messages import ClientHalf
+from fedskew_common.messages import Stateful
 from fedskew_common.names import file_stem
 from fedskew_common.state import State
 from fedskew_common.weights import Weights
@@ -20,16 +20,16 @@ class RunStates:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
 
-    def load(self, half: ClientHalf) -> dict[str, Weights]:
-        if half.version == 0:
+    def load(self, wanted: Stateful) -> dict[str, Weights]:
+        if wanted.version == 0:
             return {}
-        path = self._path(half.run, half.version)
+        path = self._path(wanted.run, wanted.version)
         if not path.exists():
             raise Refusal("it has lost its state for this run; start the job anew to include it")
         return State.load(path).arrays
 
-    def save(self, half: ClientHalf, arrays: dict[str, Weights]) -> None:
-        kept = self._path(half.run, half.version), self._path(half.run, half.round)
+    def save(self, wanted: Stateful, arrays: dict[str, Weights]) -> None:
+        kept = self._path(wanted.run, wanted.version), self._path(wanted.run, wanted.round)
         State(arrays).save(kept[1])
         for path in set(kept[1].parent.iterdir()).difference(kept):
             path.unlink()

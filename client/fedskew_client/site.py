@@ -13,6 +13,7 @@ from torch import nn
 
 from fedskew_client import training
 from fedskew_client.batches import Examples, Inputs
+from fedskew_client.compressor import Compressor
 from fedskew_client.devices import describe_device
 from fedskew_client.hooks import Hook, find_hook
 from fedskew_client.loaders import load_shard
@@ -73,6 +74,7 @@ class Site:
         self._data = data
         self._task = task
         self._runs = RunStates(state / "runs")
+        self._compressor = Compressor(state / "unsent")
         self._loaded: _Loaded | None = None
         self._public = Site(name, public, task, device, state) if public else None
 
@@ -121,9 +123,15 @@ class Site:
         steps, loss = training.train(hook, examples, request.local, request.seed)
         if request.half and hook.keeps_state:
             self._runs.save(request.half, hook.state)
+        arrays = hook.reply()
+        if request.compression:
+            layout = [tensor for tensor in layout_of(hook.model) if tensor.name in arrays["model"]]
+            arrays |= self._compressor.shrink(
+                request.compression, layout, received["model"], arrays["model"]
+            )
         seconds = time.perf_counter() - started
         trained = Trained(rows=len(examples.labels), steps=steps, loss=loss, seconds=seconds)
-        return trained, hook.reply()
+        return trained, arrays
 
     def evaluate(self, request: Evaluate, received: dict[str, Weights]) -> Scores:
         setup, hook = request.setup, self._hook(request, received)

@@ -4,6 +4,7 @@ from typing import Annotated, ClassVar, Literal
 
 from pydantic import AfterValidator, Field
 
+from fedskew_common.compression import Codec
 from fedskew_common.logs import printable
 from fedskew_common.names import Name
 from fedskew_common.scaling import ColumnSums, Scaling
@@ -92,15 +93,24 @@ class Initialize(JobRequest):
     seed: int
 
 
-class ClientHalf(Schema):
-    """The part of a strategy that runs at the site."""
+class Stateful(Schema):
+    """Names what a site keeps between rounds."""
 
-    hook: Word
-    params: Params = Field({})
     run: Word
     version: int = Field(ge=0)
     """The round that left the site's state to start from; 0 for none."""
     round: int = Field(ge=1)
+
+
+class ClientHalf(Stateful):
+    """The part of a strategy that runs at the site."""
+
+    hook: Word
+    params: Params = Field({})
+
+
+class Compression(Stateful):
+    codec: Codec
 
 
 class Train(JobRequest):
@@ -115,6 +125,7 @@ class Train(JobRequest):
     holdout: bool = False
     """Leave the validation rows out."""
     half: ClientHalf | None = None
+    compression: Compression | None = None
 
 
 class Evaluate(JobRequest):

@@ -68,6 +68,10 @@ class Round(MeanScores):
     """The root mean square distance of their weights from their mean, over the mean's norm."""
     missing: list[str]
     seconds: float
+    upload_bytes: int = 0
+    """Of the arrays in the clients' accepted replies, as they were encoded for the wire."""
+    download_bytes: int = 0
+    """Of the arrays in the requests that those replies answer."""
 
 
 class Candidate(Report):
@@ -107,6 +111,9 @@ class TrainResult(MeanScores, Result):
     """The server's models by name, each with the clients that use it."""
     site_models: bool
     """Whether each site was scored on a model of its own, which it keeps."""
+    upload_bytes: int = 0
+    """Summed over the rounds, like the next."""
+    download_bytes: int = 0
     recommendation: RecommendResult | None = None
     """Why `auto` chose this strategy."""
     settings: TrainSpec

@@ -12,6 +12,7 @@ from fedskew_common.schema import Schema
 
 MAX_CLIENTS = 1000
 VALIDATION_SHARE = 0.2
+TOPK_SHARE = 0.1
 
 Word = Annotated[str, Field(pattern=r"^[A-Za-z0-9_.-]{1,64}$")]
 Params = dict[Word, bool | int | float | Annotated[str, Field(max_length=100_000)]]
@@ -98,6 +99,10 @@ class RoundsSpec(BaseSpec):
     """How often the sites train and their models are combined."""
     fraction: float = Field(1, gt=0, le=1)
     """The share of clients that train in a round."""
+    compression: Literal["none", "8bit", "topk"] = "none"
+    """Shrinks what the sites upload after training."""
+    topk_share: float = Field(TOPK_SHARE, gt=0, le=0.5)
+    """The share of an update's values that `topk` sends."""
     score: Literal["accuracy", "balanced_accuracy", "worst_accuracy"] = "accuracy"
     """What a recommendation goes by."""
     budget: float = Field(3, ge=1, le=100)

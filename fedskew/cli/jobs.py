@@ -16,6 +16,10 @@ Rounds = Annotated[int | None, typer.Option(help="[default: 10]")]
 Fraction = Annotated[
     float | None, typer.Option(help="The share of clients that train in a round.  [default: 1]")
 ]
+Compression = Annotated[str, typer.Option(help="Of the sites' uploads: none, 8bit or topk.")]
+TopkShare = Annotated[
+    float | None, typer.Option(help="The share of values that topk sends.  [default: 0.1]")
+]
 Score = Annotated[
     str, typer.Option(help="To recommend by: accuracy, balanced_accuracy or worst_accuracy.")
 ]
@@ -54,6 +58,8 @@ def train(
     score: Score = "accuracy",
     budget: Budget = 3,
     per_site: PerSite = False,
+    compression: Compression = "none",
+    topk_share: TopkShare = None,
     **options: Any,
 ) -> None:
     """Train a model over the federation."""
@@ -61,7 +67,8 @@ def train(
 
     own = {"strategy": strategy.lower(), "params": parse_params(param or []), "rounds": rounds}
     choice = {"score": score, "budget": budget, "per_site": per_site}
-    _run({"kind": "train", "fraction": fraction, **own, **choice}, options)
+    uploads = {"compression": compression, "topk_share": topk_share}
+    _run({"kind": "train", "fraction": fraction, **own, **choice, **uploads}, options)
 
 
 @app.command()
@@ -72,11 +79,14 @@ def recommend(
     score: Score = "accuracy",
     budget: Budget = 3,
     per_site: PerSite = False,
+    compression: Compression = "none",
+    topk_share: TopkShare = None,
     **options: Any,
 ) -> None:
     """Race the strategies that suit the measured skew, and say which to train with."""
     choice = {"score": score, "budget": budget, "per_site": per_site}
-    _run({"kind": "recommend", "rounds": rounds, "fraction": fraction, **choice}, options)
+    own = {"rounds": rounds, "compression": compression, "topk_share": topk_share}
+    _run({"kind": "recommend", "fraction": fraction, **own, **choice}, options)
 
 
 def _run(own: dict[str, Any], options: dict[str, Any]) -> None:

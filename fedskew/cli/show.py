@@ -3,6 +3,7 @@
 from typing import Any
 
 from rich.console import Console
+from rich.filesize import decimal
 from rich.table import Table
 
 from fedskew.cli.app import stdout
@@ -117,6 +118,9 @@ def _show_training(result: dict[str, Any]) -> None:
         f"The worst client has {result['worst_accuracy']:.1%}, and the spread is"
         f" {100 * result['accuracy_spread']:.1f} points."
     )
+    if result.get("download_bytes"):
+        up, down = (decimal(result[f"{way}_bytes"]) for way in ("upload", "download"))
+        paragraph(f"In those rounds the sites sent {up} of weights, and received {down}.")
     if len(result["models"]) > 1:
         for name, clients in result["models"].items():
             paragraph(f"{name}: {', '.join(clients)}")

@@ -58,8 +58,8 @@ class LiveGrid(Grid):
         """Replies of more than `reply_limit` bytes are dropped as they arrive."""
 
     @abstractmethod
-    def wait(self, message_id: str, seconds: float) -> None:
-        """Return once the reply is there, or after `seconds`."""
+    def wait(self, message_id: str, seconds: float) -> bool:
+        """Whether the reply is there within `seconds`."""
 
     @abstractmethod
     def withdraw(self, message_ids: Iterable[str]) -> None:
@@ -74,6 +74,8 @@ class Call:
     """The array records that the reply must hold."""
     check: Callable[[Any], None] | None = None
     """Raises ValueError on a reply body that cannot be true."""
+    expand: Callable[[dict[str, Weights]], dict[str, Weights]] = dict
+    """Undoes the compression of the reply's arrays, or raises ValueError."""
 
 
 @dataclass(frozen=True)
@@ -81,6 +83,16 @@ class Answer:
     client: str
     body: Any
     arrays: dict[str, Weights]
+    upload_bytes: int
+    download_bytes: int
+
+
+@dataclass(frozen=True)
+class _Sent:
+    call: Call
+    node: int
+    message_id: str
+    array_bytes: int
 
 
 class _Miss(Exception):
@@ -122,10 +134,12 @@ class Federation:
             self._on_wait(f"Waiting up to {seconds:g} s for {wanted} or more clients")
         while len(nodes := self._nodes()) < wanted:
             if time.monotonic() >= give_up:
-                raise JobError(
-                    f"{_connected(len(nodes))}, and this job needs {wanted}."
-                    " Add some with `fedskew invite` and `fedskew client`, then resume the job."
+                remedy = (
+                    "Add some with `fedskew invite` and `fedskew client`, then resume the job."
+                    if isinstance(self._grid, LiveGrid)
+                    else f"{list_reasons(self.missing) or 'Start more SuperNodes'}."
                 )
+                raise JobError(f"{_connected(len(nodes))}, and this job needs {wanted}. {remedy}")
             self._sleep(_POLL_SECONDS)
         return sorted(nodes)
 
@@ -155,11 +169,9 @@ class Federation:
             deadline = time.monotonic() + self.patience.deadline
             pending = self._push(present, calls)
             try:
-                for name, node in present.items():
+                for name in present:
                     try:
-                        answer = _accept(
-                            name, self._pull(pending[name], node, deadline), calls[name]
-                        )
+                        answer = self._answer(name, pending[name], deadline)
                     except _Miss as miss:
                         # A copy, as the traceback would keep the bad reply in memory.
                         misses[name] = _Miss(miss.cause, str(miss))
@@ -168,7 +180,7 @@ class Federation:
                     yield answer
             finally:
                 if isinstance(self._grid, LiveGrid):
-                    self._grid.withdraw(pending.values())
+                    self._grid.withdraw(sent.message_id for sent in pending.values())
         for name in sorted(misses):
             self.leave_out(name, str(misses[name]), misses[name].cause)
         if answered < least:
@@ -210,15 +222,17 @@ class Federation:
 
     def _identify(self, nodes: dict[str, int]) -> None:
         call, deadline = Call(Identify()), time.monotonic() + self.patience.deadline
-        for key, message_id in self._push(nodes, dict.fromkeys(nodes, call)).items():
+        for key, sent in self._push(nodes, dict.fromkeys(nodes, call)).items():
             try:
-                name = _accept(key, self._pull(message_id, nodes[key], deadline), call).body.name
+                name = self._answer(key, sent, deadline).body.name
+                if any(self._identified.get(node) == name for node in self._grid.get_node_ids()):
+                    raise _Miss("refused", f"another node is called {name}; give each its own name")
             except _Miss as miss:
                 self.leave_out(f"node {key}", str(miss), miss.cause)
                 name = None
-            self._identified[nodes[key]] = name
+            self._identified[sent.node] = name
 
-    def _push(self, nodes: Mapping[str, int], calls: Mapping[str, Call]) -> dict[str, str]:
+    def _push(self, nodes: Mapping[str, int], calls: Mapping[str, Call]) -> dict[str, _Sent]:
         if not nodes:
             return {}
         records: dict[int, ArrayRecord] = {}
@@ -230,25 +244,36 @@ class Federation:
                     records[id(weights)] = to_record(weights)
             arrays = {key: records[id(weights)] for key, weights in call.arrays.items()}
             messages.append(Message(pack(call.request, arrays), node, call.request.message_type))
+        sizes = list(map(_array_bytes, messages))
         if isinstance(self._grid, LiveGrid):
             ids = self._grid.push_messages(messages, max(map(_reply_limit, calls.values())))
         else:
             ids = self._grid.push_messages(messages)
-        return dict(zip(nodes, ids, strict=True))
+        return {
+            name: _Sent(calls[name], nodes[name], message_id, size)
+            for name, message_id, size in zip(nodes, ids, sizes, strict=True)
+        }
+
+    def _answer(self, client: str, sent: _Sent, deadline: float) -> Answer:
+        reply = self._pull(sent.message_id, sent.node, deadline)
+        return Answer(client, *_accept(reply, sent.call), _array_bytes(reply), sent.array_bytes)
 
     def _pull(self, message_id: str, node: int, deadline: float) -> Message:
+        started = time.monotonic()
         while True:
             self._sleep(0)
             for reply in self._grid.pull_messages([message_id]):
                 return reply
             if time.monotonic() >= deadline:
                 raise _Miss("late", f"it did not answer within {self.patience.deadline:g} s")
+            if isinstance(self._grid, LiveGrid):
+                if self._grid.wait(message_id, _POLL_SECONDS):
+                    continue
+            else:
+                # Each look costs a SuperLink two requests, so a long wait has fewer.
+                self._sleep(min(_POLL_SECONDS + (time.monotonic() - started) / 10, 1))
             if node not in self._grid.get_node_ids():
                 raise _Miss("absent", "its connection was lost")
-            if isinstance(self._grid, LiveGrid):
-                self._grid.wait(message_id, _POLL_SECONDS)
-            else:
-                self._sleep(_POLL_SECONDS)
 
     def _sleep(self, seconds: float) -> None:
         if self._cancelled.wait(max(seconds, 0)):
@@ -264,7 +289,11 @@ def _reply_limit(call: Call) -> int:
     return body + sum(layout_bytes(layout) + 1024 * len(layout) for layout in call.returns.values())
 
 
-def _accept(client: str, reply: Message, call: Call) -> Answer:
+def _array_bytes(message: Message) -> int:
+    return sum(record.count_bytes() for record in message.content.array_records.values())
+
+
+def _accept(reply: Message, call: Call) -> tuple[Any, dict[str, Weights]]:
     if reply.has_error():
         causes: dict[int, Cause] = {REFUSED: "refused", INVALID: "invalid"}
         raise _Miss(causes.get(reply.error.code, "failed"), printable(reply.error.reason or ""))
@@ -278,9 +307,9 @@ def _accept(client: str, reply: Message, call: Call) -> Answer:
             call.check(body)
         records = reply.content.array_records
         arrays = {key: from_record(records[key], layout) for key, layout in call.returns.items()}
+        return body, call.expand(arrays)
     except ValueError as error:
         raise _Miss("invalid", f"its reply was dropped: {printable(_problem(error))}") from error
-    return Answer(client, body, arrays)
 
 
 def _problem(error: ValueError) -> str:

@@ -132,9 +132,9 @@ class StreamGrid(BaseGrid, LiveGrid):
                 self.withdraw([message_id])
                 yield reply
 
-    def wait(self, message_id: str, seconds: float) -> None:
-        if exchange := self._exchange(message_id):
-            exchange.done.wait(seconds)
+    def wait(self, message_id: str, seconds: float) -> bool:
+        exchange = self._exchange(message_id)
+        return exchange is not None and exchange.done.wait(seconds)
 
     def withdraw(self, message_ids: Iterable[str]) -> None:
         with self._lock:

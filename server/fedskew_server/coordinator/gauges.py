@@ -56,6 +56,9 @@ class Gauges(Collector):
         yield from _gauge("round_duration_seconds", "The last round's duration.", last["seconds"])
         yield from _gauge("accuracy_ratio", "Test accuracy in the last round.", last["accuracy"])
         yield from _gauge("loss", "Test loss in the last round.", last["loss"])
+        for way in ("upload", "download"):
+            description = f"Arrays {way}ed by the clients in the last round."
+            yield from _gauge(f"round_{way}_bytes", description, last.get(f"{way}_bytes"))
         for name, key in (("client_accuracy_ratio", "accuracy"), ("client_loss", "loss")):
             values = {c: scores[key] for c, scores in last["by_client"].items() if c in invited}
             yield _labelled(name, f"A client's test {key} in the last round.", values)

@@ -1,15 +1,16 @@
 """The loop that every strategy shares: select, train, check, step, evaluate."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from fedskew_common.compression import Coding, EightBit, TopK
 from fedskew_common.errors import JobError
-from fedskew_common.messages import ClientHalf, Evaluate, Train, Trained
+from fedskew_common.messages import ClientHalf, Compression, Evaluate, Train, Trained
 from fedskew_common.names import split_names
 from fedskew_common.results import Round
 from fedskew_common.schema import Schema
@@ -18,7 +19,7 @@ from fedskew_common.seeds import derive_seed
 from fedskew_common.specs import TrainSpec
 from fedskew_common.state import State
 from fedskew_common.weights import Weights
-from fedskew_server.federation import BelowQuorum, Call, Federation
+from fedskew_server.federation import Answer, BelowQuorum, Call, Federation
 from fedskew_server.protocols import selection
 from fedskew_server.protocols.divergence import Divergence
 from fedskew_server.protocols.roster import Roster
@@ -41,6 +42,18 @@ class History(Schema):
 
 
 @dataclass
+class _Traffic:
+    upload_bytes: int = 0
+    download_bytes: int = 0
+
+    def counted(self, answers: Iterable[Answer]) -> Iterator[Answer]:
+        for answer in answers:
+            self.upload_bytes += answer.upload_bytes
+            self.download_bytes += answer.download_bytes
+            yield answer
+
+
+@dataclass
 class _Attempt:
     """One try at a round's training. It counts only if it reaches quorum."""
 
@@ -50,6 +63,7 @@ class _Attempt:
     trained: dict[str, Trained] = field(default_factory=dict)
     silent: set[str] = field(default_factory=set)
     """Clients that missed a request this round. They are asked again only if needed."""
+    traffic: _Traffic = field(default_factory=_Traffic)
 
 
 class Run:
@@ -102,16 +116,18 @@ class Run:
     def play_round(self) -> Round:
         number, started, past = len(self.history.rounds) + 1, time.monotonic(), self.history
         attempt = self._federation.insist(partial(self._train_enough, number))
-        trained, divergence = attempt.trained, attempt.divergence.value()
+        trained, divergence, traffic = attempt.trained, attempt.divergence.value(), attempt.traffic
         failed = attempt.silent | (set(attempt.chosen) - trained.keys())
         # One that only refused to train is still scored, or dropping hard clients would pay.
         unfit = {c for c in failed if self._federation.causes.get(c) in ("late", "invalid")}
         self.state = attempt.state
         del attempt  # Its running mean is as large as the model.
         versions = past.versions | dict.fromkeys(trained, number)
-        by_client = self._federation.insist(partial(self._evaluate, number, versions, unfit))
+        scored = self._federation.insist(partial(self._evaluate, number, versions, unfit))
+        by_client = {answer.client: answer.body for answer in traffic.counted(scored)}
         played = Round(
             **mean_scores(by_client.values()),
+            **vars(traffic),
             round=number,
             trained=len(trained),
             steps=sum(reply.steps for reply in trained.values()),
@@ -144,23 +160,13 @@ class Run:
 
     def _train(self, number: int, attempt: _Attempt) -> _Attempt:
         state = self.strategy.prepare(self.state, attempt.chosen, partial(self._losses, attempt))
-        least, calls = self._federation.quorum_of(len(attempt.chosen)), {}
+        least = self._federation.quorum_of(len(attempt.chosen))
         responsive = set(attempt.chosen) - attempt.silent
-        for name in responsive if len(responsive) >= least else attempt.chosen:
-            request = Train(
-                setup=self._roster.setup,
-                model_seed=0,
-                seed=derive_seed(self._spec.seed, number, name),
-                local=self.strategy.setting.local,
-                holdout=self._holdout,
-                half=self._half(number, self.history.versions.get(name, 0)),
-            )
-            check = partial(self._roster.sites[name].check_trained, request)
-            arrays = self.strategy.send(state, name)
-            calls[name] = Call(request, arrays, self.strategy.returns(), check)
+        asked = responsive if len(responsive) >= least else attempt.chosen
+        calls = {name: self._training(name, number, state) for name in asked}
 
         def updates() -> Iterator[Update]:
-            for answer in self._federation.ask(calls, least):
+            for answer in attempt.traffic.counted(self._federation.ask(calls, least)):
                 attempt.trained[answer.client] = answer.body
                 if "model" in answer.arrays:
                     attempt.divergence.add(answer.arrays["model"])
@@ -173,6 +179,31 @@ class Run:
                 strategy = self._spec.strategy
                 raise Diverged(f"{strategy} diverged in round {number}. Lower its learning rates.")
         return attempt
+
+    def _training(self, client: str, number: int, state: State) -> Call:
+        arrays, returns = self.strategy.send(state, client), self.strategy.returns()
+        version, compression = self.history.versions.get(client, 0), None
+        if self._spec.compression != "none" and "model" in arrays and "model" in returns:
+            codec = (
+                TopK(share=self._spec.topk_share)
+                if self._spec.compression == "topk"
+                else EightBit()
+            )
+            compression = Compression(codec=codec, run=self._name, version=version, round=number)
+        request = Train(
+            setup=self._roster.setup,
+            model_seed=0,
+            seed=derive_seed(self._spec.seed, number, client),
+            local=self.strategy.setting.local,
+            holdout=self._holdout,
+            half=self._half(number, version),
+            compression=compression,
+        )
+        check = partial(self._roster.sites[client].check_trained, request)
+        if compression is None:
+            return Call(request, arrays, returns, check)
+        coding = Coding(compression.codec, returns["model"], arrays["model"])
+        return Call(request, arrays, returns | coding.layouts(), check, coding.expand)
 
     def _choose(self, number: int, attempt: _Attempt) -> list[str]:
         names, present = (
@@ -196,11 +227,12 @@ class Run:
             name: self._evaluation(name, model, part="train")
             for name in set(clients) - attempt.silent
         }
-        scores = {answer.client: answer.body for answer in self._federation.ask(calls, least=0)}
+        answers = attempt.traffic.counted(self._federation.ask(calls, least=0))
+        scores = {answer.client: answer.body for answer in answers}
         attempt.silent |= calls.keys() - scores.keys()
         return {name: 1 - s.accuracy if s.loss is None else s.loss for name, s in scores.items()}
 
-    def _evaluate(self, number: int, versions: dict[str, int], skip: set[str]) -> dict[str, Scores]:
+    def _evaluate(self, number: int, versions: dict[str, int], skip: set[str]) -> list[Answer]:
         last = number == self._spec.rounds and not self._holdout
         fine_tuning = self.strategy.fine_tuning()
         calls = {
@@ -217,7 +249,7 @@ class Run:
             )
             for name in self._roster.sites.keys() - skip
         }
-        return {answer.client: answer.body for answer in self._federation.ask(calls)}
+        return list(self._federation.ask(calls))
 
     def _evaluation(self, client: str, model: Weights | None, **fields: Any) -> Call:
         request = Evaluate(setup=self._roster.setup, holdout=self._holdout, **fields)

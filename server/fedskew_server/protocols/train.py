@@ -77,6 +77,8 @@ def _outcome(
         model_sha256=weights_sha256(models.get("model", flat)) if models else None,
         models=users,
         site_models=strategy.site_models,
+        upload_bytes=sum(played.upload_bytes for played in run.history.rounds),
+        download_bytes=sum(played.download_bytes for played in run.history.rounds),
         settings=spec,
     )
     return Outcome(result, {name: SavedModel(models[name], roster.card()) for name in models})
