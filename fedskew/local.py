@@ -10,22 +10,18 @@ from pathlib import Path
 from typing import Any
 
 from fedskew.coordinator import Coordinator, OnEvent
-from fedskew.local_shards import Shards, shard_paths
+from fedskew.local_shards import Shards, drafted_task, local_sites, patient
 from fedskew.workers import Placement, Workers
 from fedskew_common.errors import FedskewError, InputError
 from fedskew_common.names import file_stem, kept_model
 from fedskew_common.results import Job
-from fedskew_common.shards import federation_task
 from fedskew_common.specs import Spec
-from fedskew_common.task import TASK_FILE, Reading, Task, load_task
-
-log = logging.getLogger(__name__)
+from fedskew_common.task import Task
 
 # Its events reach the caller, so the embedded server's log would only say them twice.
 logging.getLogger("fedskew_server").addHandler(logging.NullHandler())
 
 _CONNECT_SECONDS = 120
-_DEADLINE_SECONDS = 86_400.0
 
 
 class LocalFederation(Coordinator):
@@ -49,11 +45,10 @@ class LocalFederation(Coordinator):
     ) -> None:
         with ExitStack() as stack:
             scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="fedskew-")))
-            task = _given_task(shards, label, task)
-            paths = shard_paths(shards, task.reading if task else Reading(), scratch)
+            paths, task = local_sites(shards, label, task, scratch)
             pool = self._pool = Workers(len(paths), workers)
             stack.callback(pool.stop)
-            task = task or _drafted_task(list(paths.values()), label)
+            task = task or drafted_task(paths, label)
 
             from fedskew.embedded import embedded_server
             from fedskew_server.service import Settings
@@ -86,10 +81,7 @@ class LocalFederation(Coordinator):
         least = max(spec.min_clients or 1, 1 if spec.kind == "train" else 2)
         if len(self._states) < least:
             raise InputError(f"This job needs {least} shards, and there are {len(self._states)}.")
-        # Clients here queue for a worker, so a slow one is not a lost one; and none comes back.
-        defaults = {"deadline": _DEADLINE_SECONDS, "wait": 0.0}
-        unset = {key: value for key, value in defaults.items() if key not in spec.model_fields_set}
-        return super().submit(spec.model_copy(update=unset))
+        return super().submit(patient(spec))
 
     def wait(self, job_id: str, on_event: OnEvent | None = None) -> dict[str, Any]:
         try:
@@ -111,18 +103,3 @@ class LocalFederation(Coordinator):
 
     def close(self) -> None:
         self._close()
-
-
-def _given_task(shards: Shards, label: str | None, task: str | Path | Task | None) -> Task | None:
-    if task is not None and label:
-        raise InputError("The task names the label. Give a task or a label, not both.")
-    if isinstance(shards, str | Path) and task is None and label is None:
-        task = next(Path(shards).glob(TASK_FILE), None)
-    return load_task(Path(task)) if isinstance(task, str | Path) else task
-
-
-def _drafted_task(paths: list[Path], label: str | None) -> Task | None:
-    drafted, warnings = federation_task(paths, label)
-    for warning in warnings:
-        log.warning("%s", warning)
-    return drafted

@@ -1,5 +1,6 @@
-"""A file for each site of a local federation, from a folder or from a notebook's data."""
+"""The sites of a local or simulated federation, from a folder or from a notebook's data."""
 
+import logging
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -8,10 +9,12 @@ import numpy as np
 
 from fedskew_common.errors import InputError
 from fedskew_common.names import check_name, file_stem
-from fedskew_common.shards import find_shards
+from fedskew_common.shards import federation_task, find_shards
 from fedskew_common.shards.paths import entries
-from fedskew_common.specs import MAX_CLIENTS
-from fedskew_common.task import Reading
+from fedskew_common.specs import MAX_CLIENTS, Spec
+from fedskew_common.task import TASK_FILE, Reading, Task, load_task
+
+log = logging.getLogger(__name__)
 
 Shards = str | Path | Sequence[Any] | Mapping[Any, Any]
 
@@ -19,7 +22,33 @@ _ARRAYS = {2: ("x", "y"), 4: ("x_train", "y_train", "x_test", "y_test")}
 _FORMS = "a path, a data frame, (x, y), or (x_train, y_train, x_test, y_test)"
 
 
-def shard_paths(shards: Shards, reading: Reading, scratch: Path) -> dict[str, Path]:
+def local_sites(
+    shards: Shards, label: str | None, task: str | Path | Task | None, scratch: Path
+) -> tuple[dict[str, Path], Task | None]:
+    """A file for each site, and the task if one is given or lies beside them."""
+    if task is not None and label:
+        raise InputError("The task names the label. Give a task or a label, not both.")
+    if isinstance(shards, str | Path) and task is None and label is None:
+        task = next(Path(shards).glob(TASK_FILE), None)
+    task = load_task(Path(task)) if isinstance(task, str | Path) else task
+    return _shard_paths(shards, task.reading if task else Reading(), scratch), task
+
+
+def drafted_task(paths: dict[str, Path], label: str | None) -> Task | None:
+    drafted, warnings = federation_task(list(paths.values()), label)
+    for warning in warnings:
+        log.warning("%s", warning)
+    return drafted
+
+
+def patient(spec: Spec) -> Spec:
+    """These sites queue for a worker, so a slow one is not a lost one; and none comes back."""
+    defaults = {"deadline": 86_400.0, "wait": 0.0}
+    unset = {key: value for key, value in defaults.items() if key not in spec.model_fields_set}
+    return spec.model_copy(update=unset)
+
+
+def _shard_paths(shards: Shards, reading: Reading, scratch: Path) -> dict[str, Path]:
     sites = _by_name(shards, reading)
     if not 0 < len(sites) <= MAX_CLIENTS:
         raise InputError(f"A federation has 1 to {MAX_CLIENTS} clients, not {len(sites)}.")

@@ -97,7 +97,7 @@ def follow(coordinator: Coordinator, job: Job) -> dict[str, Any]:
             if label := _label(event):
                 done = data.get("done", data.get("round", 0))
                 bar.update(task, description=label, total=data.get("total"), completed=done)
-            line = _line(event)
+            line = event_line(event.kind, data)
             if line and not (stderr.is_terminal and event.kind in ("round", "origin", "race")):
                 stderr.print(line)
 
@@ -122,9 +122,8 @@ def _label(event: JobEvent) -> str | None:
     return None
 
 
-def _line(event: JobEvent) -> str | None:
-    data = event.data
-    match event.kind:
+def event_line(kind: str, data: dict[str, Any]) -> str | None:
+    match kind:
         case "enrolled":
             devices = sorted({client["device"] for client in data["clients"].values()})
             return f"{len(data['clients'])} clients take part, on {', '.join(devices)}"

@@ -21,6 +21,9 @@ def sweep(
     ] = None,
     device: Device = "auto",
     workers: Annotated[int | None, typer.Option(min=1, help="How many processes train.")] = None,
+    ray: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Spread the cells over this Ray cluster.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Run data sets x splits x strategies x parameters x seeds, and compare them."""
@@ -30,7 +33,7 @@ def sweep(
     from fedskew.cli.show import print_table, table
     from fedskew.sweep.config import cells_of, load_config
     from fedskew.sweep.output import records_in, write_outputs
-    from fedskew.sweep.running import run_cells
+    from fedskew.sweep.running import run_here, store
     from fedskew.sweep.summary import tidy_rows
 
     config = load_config(config_file)
@@ -40,9 +43,15 @@ def sweep(
     done = {record.cell.key for record in records_in(out, config) if record.result}
     left, started = [cell for cell in cells if cell.key not in done], time.monotonic()
     stderr.print(f"{len(cells)} cells, of which {len(left)} are left to run")
+    if ray:
+        from fedskew.sweep.cluster import run_on_ray
+
+        running = run_on_ray(ray, left, sources, device, workers or 1)
+    else:
+        running = run_here(left, sources, device=device, workers=workers)
     try:
-        running = run_cells(left, sources, out, device=device, workers=workers)
         for count, record in enumerate(running, start=1):
+            store(out, record)
             cell, seconds = record.cell, (time.monotonic() - started) / count * (len(left) - count)
             stderr.print(
                 f"{len(done) + count}/{len(cells)} {cell.dataset}, {cell.split_label}, seed"

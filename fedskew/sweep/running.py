@@ -10,7 +10,7 @@ from typing import Any, Literal
 import numpy as np
 
 from fedskew.local import LocalFederation
-from fedskew.partitioning import partition
+from fedskew.partitioning import MANIFEST_FILE, partition
 from fedskew.sweep.config import Cell
 from fedskew_common.errors import JobError
 from fedskew_common.files import write_text
@@ -35,32 +35,45 @@ def stored(out: Path, cell: Cell) -> Record | None:
     return Record.model_validate_json(path.read_bytes()) if path.exists() else None
 
 
-def run_cells(
-    cells: Sequence[Cell],
-    sources: Mapping[str, str | Path],
-    out: Path,
-    **federation: Any,
+def store(out: Path, record: Record) -> None:
+    write_text(_path(out, record.cell), record.model_dump_json())
+
+
+def run_here(
+    cells: Sequence[Cell], sources: Mapping[str, str | Path], **federation: Any
 ) -> Iterator[Record]:
-    """Cells on one split share its federation. `federation` are LocalFederation's settings."""
+    """`federation` are LocalFederation's settings."""
+    for shards, together in each_split(cells, sources):
+        yield from run_split(shards, together, **federation)
+
+
+def each_split(
+    cells: Sequence[Cell], sources: Mapping[str, str | Path]
+) -> Iterator[tuple[Path, list[Cell]]]:
+    """A folder of shards, which lasts until the next is asked for, and the cells that run on it."""
     splits = itertools.groupby(cells, lambda cell: (cell.dataset, cell.label, cell.split))
     for (dataset, label, split), together in splits:
         with tempfile.TemporaryDirectory(prefix="fedskew-") as scratch:
             shards = Path(scratch, "shards")
-            manifest = partition(sources[dataset], shards, label=label, **split.model_dump())
-            for pooled, some in itertools.groupby(together, lambda cell: cell.method == "pooled"):
-                with LocalFederation(_pooled(shards) if pooled else shards, **federation) as local:
-                    for cell in some:
-                        record = _run(local, cell, manifest)
-                        write_text(_path(out, cell), record.model_dump_json())
-                        yield record
+            partition(sources[dataset], shards, label=label, **split.model_dump())
+            yield shards, list(together)
 
 
-def _run(local: LocalFederation, cell: Cell, manifest: Manifest) -> Record:
-    record = Record(cell=cell, niro=manifest.niro, hellinger=manifest.hellinger, result=None)
-    try:
-        return record.model_copy(update={"result": local.wait(local.submit(cell.spec).id)})
-    except JobError as error:
-        return record.model_copy(update={"error": str(error)})
+def run_split(shards: Path, cells: Sequence[Cell], **federation: Any) -> Iterator[Record]:
+    """The cells share a federation."""
+    for pooled, some in itertools.groupby(cells, lambda cell: cell.method == "pooled"):
+        with LocalFederation(_pooled(shards) if pooled else shards, **federation) as local:
+            for cell in some:
+                try:
+                    found: dict[str, Any] = {"result": local.wait(local.submit(cell.spec).id)}
+                except JobError as error:
+                    found = {"error": str(error)}
+                yield blank_record(cell, shards).model_copy(update=found)
+
+
+def blank_record(cell: Cell, shards: Path) -> Record:
+    manifest = Manifest.model_validate_json((shards / MANIFEST_FILE).read_bytes())
+    return Record(cell=cell, niro=manifest.niro, hellinger=manifest.hellinger, result=None)
 
 
 def _pooled(shards: Path) -> Path:

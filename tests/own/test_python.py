@@ -8,9 +8,8 @@ import pytest
 import torch
 
 import fedskew
-from fedskew.local_shards import shard_paths
+from fedskew.local_shards import local_sites
 from fedskew_common.shards import read_shard
-from fedskew_common.task import Reading
 from tests.own.helpers import documented, train, write_tables
 
 
@@ -79,7 +78,7 @@ def test_arrays_may_be_tensors_or_lists_with_labels_as_text(tmp_path):
         1: (x, pd.Series(["pear", "fig"] * 4)),
         2: (x.tolist(), ["pear"] * 8, x, ["apple"] * 8),
     }
-    paths = shard_paths(sites, Reading(), tmp_path)
+    paths, _ = local_sites(sites, None, None, tmp_path)
     first, second = read_shard(paths["1"]), read_shard(paths["2"])
     assert first.task == second.task
     assert first.task.classes == ["apple", "fig", "pear"]

@@ -1,0 +1,74 @@
+"""The ClientApp: finds out which site this node is, and hands the message to that site's app."""
+
+import logging
+from functools import lru_cache
+from pathlib import Path
+
+from flwr.app import Context, Message
+from flwr.clientapp import ClientApp
+
+from fedskew.flower.config import SITES_FILE, NodeConfig, Simulated, node_config, run_config
+from fedskew_client.app import client_app, scrub_errors
+from fedskew_client.devices import choose_device, make_repeatable
+from fedskew_client.policy import load_policy
+from fedskew_client.refusal import Refusal
+from fedskew_client.site import Site
+from fedskew_common.errors import InputError
+from fedskew_common.names import check_name, file_stem
+from fedskew_common.task import Task, load_task
+
+log = logging.getLogger(__name__)
+
+_WARM_SITES = 16  # A simulation's actor serves any node, and should not come to hold every shard.
+
+
+class NodeApp(ClientApp):
+    def __call__(self, message: Message, context: Context) -> Message:
+        # Flower would send the text of an exception to the server.
+        return scrub_errors(f"node {context.node_id}")(message, context, _answer)
+
+
+app = NodeApp()
+
+
+def _answer(message: Message, context: Context) -> Message:
+    try:
+        node, task = _node(context)
+        site_app = _site_app(node, task and task.model_dump_json())
+    except InputError as error:
+        log.error("%s", error)
+        raise Refusal("its --node-config does not set up a site; its log says why") from error
+    make_repeatable(node.threads)
+    return site_app(message, context)
+
+
+def _node(context: Context) -> tuple[NodeConfig, Task | None]:
+    run = run_config(context.run_config)
+    # A node that names its data is a real site, and no run may put other data in its place.
+    if not run.shards or "fedskew-data" in context.node_config:
+        node = node_config(context.node_config)
+        return node, load_task(node.task) if node.task else None
+    folder = run.folder(context.run_id)
+    sites = _simulated(folder)
+    name = list(sites.paths)[int(context.node_config["partition-id"])]
+    state = folder / "sites" / file_stem(name)
+    node = NodeConfig(
+        name=name, data=sites.paths[name], state=state, public=run.public, device=run.device
+    )
+    return node, sites.task
+
+
+@lru_cache(1)
+def _simulated(folder: Path) -> Simulated:
+    return Simulated.model_validate_json((folder / SITES_FILE).read_bytes())
+
+
+@lru_cache(_WARM_SITES)
+def _site_app(node: NodeConfig, task_json: str | None) -> ClientApp:
+    if not node.data.exists():
+        raise InputError(f"There is no shard at {node.data}.")
+    node.state.mkdir(mode=0o700, parents=True, exist_ok=True)
+    name = check_name(node.name or (node.data.name if node.data.is_dir() else node.data.stem))
+    task = Task.model_validate_json(task_json) if task_json else None
+    site = Site(name, node.data, task, choose_device(node.device), node.state, node.public)
+    return client_app(site, policy=load_policy(node.policy) if node.policy else None)

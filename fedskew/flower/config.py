@@ -1,0 +1,96 @@
+"""The run config of `flwr run`, and the node config of a SuperNode."""
+
+import shlex
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, Field
+
+from fedskew_common.errors import InputError
+from fedskew_common.names import Name
+from fedskew_common.schema import Schema
+from fedskew_common.specs import SPECS, Spec, parse_params
+from fedskew_common.task import Task
+
+SITES_FILE = "sites.json"
+
+
+def _absolute(path: Path) -> Path:
+    if not path.is_absolute():
+        raise ValueError("give an absolute path, as Flower runs the app in another folder")
+    return path
+
+
+Absolute = Annotated[Path, AfterValidator(_absolute)]
+
+
+class RunConfig(Schema):
+    """What a run is given beside its job's settings."""
+
+    job: Literal["measure", "recommend", "train"] = "measure"
+    out: Absolute
+    """On the SuperLink's machine, like `start`."""
+    start: Absolute | None = None
+    shards: Absolute | None = None
+    """Makes the run a simulation, to which the rest belong."""
+    label: str | None = None
+    task: Absolute | None = None
+    public: Absolute | None = None
+    device: str = "auto"
+
+    def folder(self, run_id: int) -> Path:
+        return self.out / str(run_id)
+
+
+class NodeConfig(Schema):
+    """As the flags of `fedskew client`."""
+
+    data: Absolute
+    state: Absolute
+    name: Name | None = None
+    task: Absolute | None = None
+    policy: Absolute | None = None
+    public: Absolute | None = None
+    device: str = "auto"
+    threads: int = Field(1, ge=1)
+
+
+class Simulated(Schema):
+    """A simulation's sites. The ServerApp works them out once, for all its actors."""
+
+    paths: dict[str, Path]
+    task: Task | None
+
+
+def run_config(values: Mapping[str, Any]) -> RunConfig:
+    own = {key: value for key, value in _given(values).items() if key in RunConfig.model_fields}
+    config = RunConfig.parse(own, "--run-config")
+    if not config.shards and own.keys() & {"label", "task", "public", "device"}:
+        raise InputError(
+            "label, task, public and device need shards. A SuperNode has its own, in --node-config."
+        )
+    return config
+
+
+def job_spec(values: Mapping[str, Any]) -> Spec:
+    settings = {k: value for k, value in _given(values).items() if k not in RunConfig.model_fields}
+    if "params" in settings:
+        try:
+            pairs = shlex.split(str(settings["params"]))
+        except ValueError as error:
+            raise InputError(f"params: {error}. Quote each KEY=VALUE as for a shell.") from None
+        settings["params"] = parse_params(pairs)
+    job = run_config(values).job
+    return SPECS[job].parse(settings, f"--run-config of a {job} job")
+
+
+def node_config(values: Mapping[str, Any]) -> NodeConfig:
+    """Keys have a prefix, since a SuperNode has one config for all the apps that it runs."""
+    ours = {k.removeprefix("fedskew-"): v for k, v in values.items() if k.startswith("fedskew-")}
+    return NodeConfig.parse(ours, "The fedskew- keys of --node-config")
+
+
+def _given(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Flower wants every key declared, so the app declares each as "", which leaves it out."""
+    return {key.replace("-", "_"): value for key, value in values.items() if value != ""}

@@ -1,0 +1,80 @@
+"""The ServerApp: one job, over the grid that Flower's runtime hands it."""
+
+import hashlib
+import time
+from pathlib import Path
+
+from flwr.app import Context
+from flwr.serverapp import Grid, ServerApp
+
+from fedskew.cli.follow import check_out, event_line
+from fedskew.cli.show import show_result
+from fedskew.flower.config import SITES_FILE, RunConfig, Simulated, job_spec, run_config
+from fedskew.local_shards import drafted_task, local_sites, patient
+from fedskew_common.errors import InputError
+from fedskew_common.files import write_text
+from fedskew_common.names import file_stem
+from fedskew_common.specs import Spec
+from fedskew_common.weights import SavedModel
+from fedskew_server.federation import Federation
+from fedskew_server.protocols import Assignment, Event, Outcome, check_spec, run_to_end, steps_of
+
+app = ServerApp()
+
+_REGISTER_SECONDS = 10
+
+
+@app.main()
+def main(grid: Grid, context: Context) -> None:
+    config, spec = run_config(context.run_config), job_spec(context.run_config)
+    check_spec(spec)
+    start = SavedModel.load(config.start) if config.start else None
+    folder = config.folder(context.run_id)
+    check_out(folder)
+    if config.shards:
+        _await_simulation(grid, config, config.shards, folder)
+        spec = patient(spec)
+    if config.start:
+        spec = _started_from(spec, config.start)
+    federation = Federation(
+        grid,
+        spec,
+        on_miss=lambda client, cause, reason: print(f"Missing {client}: {reason}"),
+        on_wait=print,
+    )
+    assignment = Assignment(str(context.run_id), start=start)
+    _keep(run_to_end(steps_of(federation, spec, assignment), _show), spec, folder)
+
+
+def _await_simulation(grid: Grid, config: RunConfig, shards: Path, folder: Path) -> None:
+    """The engine registers its nodes while the ServerApp starts."""
+    paths, task = local_sites(shards, config.label, config.task, folder)
+    sites = Simulated(paths=paths, task=task or drafted_task(paths, config.label))
+    write_text(folder / SITES_FILE, sites.model_dump_json())
+    give_up = time.monotonic() + _REGISTER_SECONDS
+    while (nodes := len(list(grid.get_node_ids()))) != len(paths):
+        if nodes > len(paths) or time.monotonic() > give_up:
+            raise InputError(
+                f"There are {nodes} SuperNodes for {len(paths)} shards. Run a simulation with"
+                f" --federation-config num-supernodes={len(paths)}, or leave shards out."
+            )
+        time.sleep(0.05)
+
+
+def _started_from(spec: Spec, weights: Path) -> Spec:
+    """A result names its starting weights by their hash."""
+    with weights.open("rb") as file:
+        return spec.model_copy(update={"start": hashlib.file_digest(file, "sha256").hexdigest()})
+
+
+def _show(event: Event) -> None:
+    if line := event_line(event.kind, event.data):
+        print(line, flush=True)
+
+
+def _keep(outcome: Outcome, spec: Spec, folder: Path) -> None:
+    write_text(folder / f"{spec.kind}.json", outcome.result.model_dump_json(indent=2) + "\n")
+    for name, model in outcome.models.items():
+        model.save(folder / f"{file_stem(name)}.safetensors")
+    show_result(spec.kind, outcome.result.model_dump(mode="json"))
+    print(f"Saved in {folder}", flush=True)
