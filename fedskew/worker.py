@@ -1,6 +1,7 @@
 """A worker process of a local federation: it hosts the clients that its parent hands it."""
 
 import asyncio
+import gc
 import logging
 import os
 import signal
@@ -23,6 +24,7 @@ def main() -> None:
     os.dup2(os.open(os.devnull, os.O_RDONLY), sys.stdin.fileno())
     logging.basicConfig(level=logging.ERROR, format="%(message)s")
 
+    gc.disable()  # These imports make many objects and no garbage.
     import torch
 
     from fedskew.workers import Orders, Readiness
@@ -32,6 +34,8 @@ def main() -> None:
     from fedskew_client.route import Route
     from fedskew_client.site import Site
 
+    gc.freeze()
+    gc.enable()
     line = from_parent.readline()
     if not line:
         return

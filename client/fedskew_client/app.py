@@ -13,7 +13,7 @@ from fedskew_client.refusal import Cancelled, Refusal
 from fedskew_client.site import Site
 from fedskew_common import messages
 from fedskew_common.errors import ShardError
-from fedskew_common.records import body_of, pack, to_record
+from fedskew_common.records import body_of, pack, to_record, weights_in
 from fedskew_common.schema import Schema
 from fedskew_common.weights import Weights
 
@@ -79,10 +79,7 @@ def scrub_errors(name: str) -> Mod:
 
 
 def _arrays(message: Message) -> dict[str, Weights]:
-    return {
-        key: {name: array.numpy() for name, array in record.items()}
-        for key, record in message.content.array_records.items()
-    }
+    return {key: weights_in(record) for key, record in message.content.array_records.items()}
 
 
 def _reply(message: Message, body: Schema, arrays: dict[str, Weights] | None = None) -> Message:

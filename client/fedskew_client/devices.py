@@ -27,6 +27,14 @@ def describe_device(device: torch.device) -> str:
     )
 
 
+def seed_torch(seed: int, device: torch.device | None = None) -> None:
+    """torch.manual_seed takes a millisecond, as it notes a traceback for each absent device."""
+    if device is None or device.type == "cpu":
+        torch.default_generator.manual_seed(seed)
+    else:
+        torch.manual_seed(seed)
+
+
 def make_repeatable(threads: int = 1) -> None:
     """Call in the thread that trains. Results depend on the thread count."""
     torch.set_num_threads(threads)

@@ -9,6 +9,7 @@ import torch
 from torch import nn
 
 from fedskew_client.architectures import BUILT_IN
+from fedskew_client.devices import seed_torch
 from fedskew_client.refusal import Refusal
 from fedskew_common.plugins import find_plugins, load_plugin
 from fedskew_common.task import Task
@@ -31,7 +32,7 @@ def build_model(name: str, task: Task, seed: int = 0) -> nn.Module:
     """On the CPU, so that a seed gives the same weights whatever device trains them."""
     if name not in BUILT_IN:
         return _own_model(name, task, seed)
-    torch.manual_seed(seed)
+    seed_torch(seed)
     return BUILT_IN[name](task)
 
 
@@ -70,7 +71,7 @@ def _own_model(name: str, task: Task, seed: int) -> nn.Module:
     if isinstance(build, nn.Module):
         raise Refusal(f"its model {name!r} is already built; register its class, or a function")
     # After the import, which may draw random numbers, but only the first time.
-    torch.manual_seed(seed)
+    seed_torch(seed)
     with _scrubbed(f"its model {name!r} cannot be built"):
         model = build(task=task) if "task" in inspect.signature(build).parameters else build()
     if not isinstance(model, nn.Module):

@@ -6,6 +6,7 @@ import torch
 from torch import nn
 
 from fedskew_client.batches import Examples, Inputs
+from fedskew_client.devices import seed_torch
 from fedskew_client.hooks.base import Hook
 from fedskew_client.optimizers import Optimizer
 from fedskew_client.refusal import Refusal
@@ -19,7 +20,7 @@ _EVALUATION_VALUES = 2**18  # A batch of about this many input values stays in c
 def train(hook: Hook, examples: Examples, local: LocalTraining, seed: int) -> tuple[int, float]:
     """Train the hook's model in place. Returns the number of steps and their mean loss."""
     model, labels = hook.model.train(), examples.labels
-    torch.manual_seed(seed)
+    seed_torch(seed, labels.device)
     hook.before_training(examples)
     optimizer = Optimizer(model, local)
     rarity = 1 / examples.class_counts().clamp(min=1) if local.class_weighted else None

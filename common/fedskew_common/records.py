@@ -3,7 +3,8 @@
 import io
 import math
 from collections.abc import Mapping
-from typing import TypeVar
+from functools import lru_cache
+from typing import Any, TypeVar
 
 import numpy as np
 from flwr.app import Array, ArrayRecord, ConfigRecord, Message, RecordDict
@@ -40,19 +41,42 @@ def from_record(record: ArrayRecord, layout: Layout) -> Weights:
     return {tensor.name: _read(record[tensor.name], tensor) for tensor in layout}
 
 
+def weights_in(record: ArrayRecord) -> Weights:
+    """Copies of the arrays, whatever their layout."""
+    return {name: _view(array.data).copy() for name, array in record.items()}
+
+
 def _read(array: Array, tensor: Tensor) -> np.ndarray:
-    # Array.numpy() would allocate whatever the npy header asks for.
-    file = io.BytesIO(array.data)
     try:
-        np.lib.format.read_magic(file)
-        shape, fortran_order, dtype = np.lib.format.read_array_header_1_0(file)
-    except Exception as error:  # numpy's header parser raises nearly anything.
-        raise ValueError(f"{tensor.name} is not an npy array") from error
-    size = math.prod(tensor.shape) * dtype.itemsize
-    found = (shape, dtype, fortran_order, len(array.data) - file.tell())
-    if found != (tensor.shape, np.dtype(tensor.dtype), False, size):
+        values = _view(array.data)
+    except ValueError as error:
+        raise ValueError(f"{tensor.name} {error}") from error
+    if (values.shape, values.dtype) != (tensor.shape, tensor.dtype):
         raise ValueError(f"{tensor.name} has the wrong shape or type")
-    values: np.ndarray = np.frombuffer(array.data, dtype, offset=file.tell()).reshape(shape)
     if not np.isfinite(values).all():
         raise ValueError(f"{tensor.name} holds NaN or infinite values")
     return values
+
+
+def _view(npy: bytes) -> np.ndarray:
+    """Array.numpy() would allocate whatever the header asks for."""
+    start = 10 + int.from_bytes(npy[8:10], "little")
+    try:
+        shape, fortran_order, dtype = _header(npy[:start])
+    except Exception as error:  # numpy's header parser raises nearly anything.
+        raise ValueError("is not an npy array") from error
+    if (
+        fortran_order
+        or dtype.kind not in "biuf"
+        or math.prod(shape) * dtype.itemsize != len(npy) - start
+    ):
+        raise ValueError("has the wrong shape or type")
+    return np.frombuffer(npy, dtype, offset=start).reshape(shape)
+
+
+@lru_cache(1024)
+def _header(header: bytes) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+    """Cached, since parsing one takes longer than reading a small array."""
+    file = io.BytesIO(header)
+    np.lib.format.read_magic(file)
+    return np.lib.format.read_array_header_1_0(file)
