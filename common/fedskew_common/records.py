@@ -51,7 +51,7 @@ def _read(array: Array, tensor: Tensor) -> np.ndarray:
         values = _view(array.data)
     except ValueError as error:
         raise ValueError(f"{tensor.name} {error}") from error
-    if (values.shape, values.dtype) != (tensor.shape, tensor.dtype):
+    if (values.shape, values.dtype) != (tensor.shape, np.dtype(tensor.dtype)):
         raise ValueError(f"{tensor.name} has the wrong shape or type")
     if not np.isfinite(values).all():
         raise ValueError(f"{tensor.name} holds NaN or infinite values")
