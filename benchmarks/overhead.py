@@ -70,12 +70,11 @@ torch.set_num_threads(1)
 layers = torch.nn.Conv2d(1, 6, 5), torch.nn.MaxPool2d(2), torch.nn.Linear(12, 10)
 model = torch.nn.Sequential(*layers)
 model(torch.rand(32, 1, 28, 28)).sum().backward()
-torch.optim.SGD(model.parameters()).step()
 print(flush=True), input()
 """
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
     with subprocess.Popen([sys.executable, "-c", script], **pipes) as process:
-        for when in ("imported", "after one step"):
+        for when in ("imported", "after a backward pass"):
             process.stdout.readline()
             print(f"torch, {when}: {peak(process.pid) / MB:.0f} MB")
             process.stdin.write(b"\n")

@@ -42,9 +42,9 @@ def main() -> None:
     threading.Thread(target=_exit_with_parent, args=[from_parent.fileno()], daemon=True).start()
     orders, host = Orders.model_validate_json(line), Host()
     try:
-        device = choose_device(orders.device)
-        if device.type == "cuda" and device.index is None:
-            device = torch.device("cuda", orders.number % torch.cuda.device_count())
+        # Before any device is tried, which would leave a context on the first GPU.
+        gpus = torch.cuda.device_count() if orders.device in ("auto", "cuda") else 0
+        device = choose_device(f"cuda:{orders.number % gpus}" if gpus > 1 else orders.device)
         for client in orders.clients:
             kit = client.kit
             site = Site(kit.name, client.data, kit.task, device, client.state, client.public)

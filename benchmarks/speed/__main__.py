@@ -23,7 +23,7 @@ from tests.runtimes import SuperLink
 from tests.support import wait_until
 
 HERE = Path(__file__).parent
-CLIENTS, CORES = 10, os.cpu_count()
+CLIENTS, CORES = 10, min(len(os.sched_getaffinity(0)), 10)
 
 
 @dataclass
@@ -46,7 +46,7 @@ def command_line(*arguments):
     """Seconds to its exit, when each line of progress came, and its result."""
     started = time.time()
     with tempfile.TemporaryDirectory() as out:
-        command = [*FEDSKEW, *map(str, arguments), "--out", out]
+        command = [*FEDSKEW, *map(str, arguments), "--workers", str(CORES), "--out", out]
         with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as job:
             lines = [(time.time(), line) for line in job.stderr]
         whole = time.time() - started
@@ -87,7 +87,9 @@ def flower(client_cpus, shards, rounds):
         "client-resources-num-cpus": client_cpus,
     }
     with tempfile.TemporaryDirectory() as home, SuperLink(Path(home), bool(simulated)) as link:
-        if not simulated:
+        if simulated:
+            simulated["init-args-num-cpus"] = CORES
+        else:
             link.env["OMP_NUM_THREADS"] = "1"  # Ten clients would fight over the cores.
             for number in range(CLIENTS):
                 link.add_node({"partition-id": number})
@@ -117,8 +119,6 @@ RATIOS = [
     ("fedskew", "limit", "rounds"),
     ("simulation", "fedskew", "whole"),
     ("superlink", "fedskew", "whole"),
-    ("measure", "fedskew", "rounds"),
-    ("measure-1", "fedskew", "rounds"),
 ]
 
 
@@ -154,6 +154,10 @@ def main():
         if pairs := list(zip(timings.get(above, []), timings.get(below, []), strict=False)):
             ratios = [getattr(a, key) / getattr(b, key) for a, b in pairs]
             print(f"{above} over {below}, {key}: {spread(ratios, 2)}")
+    for name in ("measure", "measure-1"):
+        if pairs := list(zip(timings.get(name, []), timings.get("fedskew", []), strict=False)):
+            in_rounds = [asked.rounds * a.rounds / b.rounds for a, b in pairs]
+            print(f"{name}, in fedskew's rounds: {spread(in_rounds, 2)}")
 
 
 main()

@@ -7,6 +7,7 @@ from functools import partial
 import torch
 from torch import nn
 
+from fedskew_client.devices import sent_to
 from fedskew_client.refusal import Refusal
 from fedskew_common.task import Task
 
@@ -83,7 +84,7 @@ def _in_colour(_: nn.Module, inputs: tuple[torch.Tensor]) -> torch.Tensor:
 def _like_imagenet(_: nn.Module, inputs: tuple[torch.Tensor]) -> torch.Tensor:
     """What published weights expect. Broadcasting makes three channels of one."""
     (x,) = inputs
-    mean, std = x.new_tensor([IMAGENET_MEAN, IMAGENET_STD])[..., None, None]
+    mean, std = sent_to(x.device, torch.tensor([IMAGENET_MEAN, IMAGENET_STD]))[..., None, None]
     return x.sub(mean).div(std)
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
+from fedskew_client.devices import sent_to
 from fedskew_client.refusal import stop_if_cancelled
 from fedskew_common.scaling import Scaling
 from fedskew_common.shards import Rows
@@ -23,6 +24,10 @@ class Inputs:
         if isinstance(rows, np.ndarray):
             tensor = torch.from_numpy(np.require(rows, requirements="W"))
             self._rows = tensor.to(device) if rows.nbytes <= _RESIDENT_BYTES else tensor
+        # Positions stay beside the rows, as reading them back from a GPU would wait for it.
+        self._home = (
+            self._rows.device if isinstance(self._rows, torch.Tensor) else torch.device("cpu")
+        )
         self._chosen: torch.Tensor | None = None
 
     def __len__(self) -> int:
@@ -31,15 +36,15 @@ class Inputs:
     def subset(self, positions: torch.Tensor) -> "Inputs":
         """Some of the rows, with no copy of them."""
         view = copy.copy(self)
-        view._chosen = positions.to(self.device)
+        view._chosen = positions.to(self._home)
         return view
 
     def batches(
         self, order: torch.Tensor, size: int, scaling: Scaling | None
     ) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
         """Yield (positions, inputs), with a look for cancellation before each."""
-        shift = torch.tensor([scaling.mean, scaling.std], device=self.device) if scaling else None
-        for positions in _split(order.to(self.device), size):
+        shift = sent_to(self.device, torch.tensor([scaling.mean, scaling.std])) if scaling else None
+        for positions in _split(sent_to(self._home, order), size):
             stop_if_cancelled()
             batch = self._take(positions if self._chosen is None else self._chosen[positions])
             if batch.dtype == torch.uint8:
@@ -47,12 +52,12 @@ class Inputs:
                 batch = batch.permute(0, 3, 1, 2).contiguous().float().div_(255)
             elif shift is not None:
                 batch[:, : shift.shape[1]].sub_(shift[0]).div_(shift[1]).nan_to_num_(0)
-            yield positions, batch
+            yield sent_to(self.device, positions), batch
 
     def _take(self, positions: torch.Tensor) -> torch.Tensor:
         if isinstance(self._rows, torch.Tensor):
-            return self._rows.index_select(0, positions.to(self._rows.device)).to(self.device)
-        return torch.tensor(self._rows[positions.cpu().numpy()], device=self.device)
+            return sent_to(self.device, self._rows.index_select(0, positions))
+        return sent_to(self.device, torch.tensor(self._rows[positions.numpy()]))
 
 
 @dataclass(frozen=True)

@@ -27,6 +27,11 @@ def describe_device(device: torch.device) -> str:
     )
 
 
+def sent_to(device: torch.device, tensor: torch.Tensor) -> torch.Tensor:
+    """A plain copy to a GPU would first wait for all the work that is queued there."""
+    return tensor.to(device, non_blocking=device.type == "cuda")
+
+
 def seed_torch(seed: int, device: torch.device | None = None) -> None:
     """torch.manual_seed takes a millisecond, as it notes a traceback for each absent device."""
     if device is None or device.type == "cpu":

@@ -1,7 +1,6 @@
 """Our requests, replies and weights as the records of a Flower message."""
 
 import io
-import math
 from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any, TypeVar
@@ -49,8 +48,8 @@ def weights_in(record: ArrayRecord) -> Weights:
 def _read(array: Array, tensor: Tensor) -> np.ndarray:
     try:
         values = _view(array.data)
-    except ValueError as error:
-        raise ValueError(f"{tensor.name} {error}") from error
+    except Exception as error:  # On a hostile header, numpy raises nearly anything.
+        raise ValueError(f"{tensor.name} is not an npy array, or has the wrong shape") from error
     if (values.shape, values.dtype) != (tensor.shape, np.dtype(tensor.dtype)):
         raise ValueError(f"{tensor.name} has the wrong shape or type")
     if not np.isfinite(values).all():
@@ -61,17 +60,10 @@ def _read(array: Array, tensor: Tensor) -> np.ndarray:
 def _view(npy: bytes) -> np.ndarray:
     """Array.numpy() would allocate whatever the header asks for."""
     start = 10 + int.from_bytes(npy[8:10], "little")
-    try:
-        shape, fortran_order, dtype = _header(npy[:start])
-    except Exception as error:  # numpy's header parser raises nearly anything.
-        raise ValueError("is not an npy array") from error
-    if (
-        fortran_order
-        or dtype.kind not in "biuf"
-        or math.prod(shape) * dtype.itemsize != len(npy) - start
-    ):
-        raise ValueError("has the wrong shape or type")
-    return np.frombuffer(npy, dtype, offset=start).reshape(shape)
+    shape, fortran_order, dtype = _header(npy[:start])
+    return np.frombuffer(npy, dtype, offset=start).reshape(
+        shape, order="F" if fortran_order else "C"
+    )
 
 
 @lru_cache(1024)

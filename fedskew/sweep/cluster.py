@@ -35,9 +35,11 @@ def run_on_ray(
     workers: int,
 ) -> Iterator[Record]:
     """Splits are made here and travel with their cells, so the nodes need no data."""
+    if ":" in device:
+        raise InputError(f"Ray picks each cell's GPU. Give --device {device.partition(':')[0]}.")
     _connect(address)
     try:
-        gpus = device.startswith("cuda") or (device == "auto" and "GPU" in ray.cluster_resources())
+        gpus = device == "cuda" or (device == "auto" and "GPU" in ray.cluster_resources())
         needs = {"CPU": workers, "GPU": int(gpus)}
         if not _room_for(needs):
             raise InputError(

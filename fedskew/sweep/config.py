@@ -108,7 +108,8 @@ def _jobs(config: Config, seed: int) -> Iterator[tuple[str, Spec]]:
         check_spec(spec)
         yield f"{name} {_text(params)}".strip(), spec
     if config.pooled and config.strategies:
-        yield "pooled", TrainSpec.parse(settings, "[train]")
+        uncompressed = {k: v for k, v in settings.items() if k not in ("compression", "topk_share")}
+        yield "pooled", TrainSpec.parse(uncompressed, "[train]")
 
 
 def _options(table: Mapping[str, Any]) -> list[list[Any]]:

@@ -216,20 +216,23 @@ class Federation:
     def _nodes(self) -> dict[str, int]:
         if isinstance(self._grid, LiveGrid):
             return self._grid.names()
-        nodes = sorted(self._grid.get_node_ids())
-        self._identify({str(node): node for node in nodes if node not in self._identified})
-        return {name: node for node in nodes if (name := self._identified[node])}
+        online = set(self._grid.get_node_ids())
+        # A node that comes back is asked anew, in case it had failed to answer.
+        self._identified = {n: name for n, name in self._identified.items() if n in online}
+        self._identify({f"node {node}": node for node in sorted(online - self._identified.keys())})
+        # Of two with one name the earlier counts, so a restarted site takes over once it is gone.
+        return {name: node for node, name in reversed(self._identified.items()) if name}
 
     def _identify(self, nodes: dict[str, int]) -> None:
         call, deadline = Call(Identify()), time.monotonic() + self.patience.deadline
         for key, sent in self._push(nodes, dict.fromkeys(nodes, call)).items():
+            name = None
             try:
                 name = self._answer(key, sent, deadline).body.name
-                if any(self._identified.get(node) == name for node in self._grid.get_node_ids()):
-                    raise _Miss("refused", f"another node is called {name}; give each its own name")
+                if name in self._identified.values():
+                    self.leave_out(key, f"another node is called {name}; give each its own name")
             except _Miss as miss:
-                self.leave_out(f"node {key}", str(miss), miss.cause)
-                name = None
+                self.leave_out(key, str(miss), miss.cause)
             self._identified[sent.node] = name
 
     def _push(self, nodes: Mapping[str, int], calls: Mapping[str, Call]) -> dict[str, _Sent]:
@@ -262,8 +265,11 @@ class Federation:
         started = time.monotonic()
         while True:
             self._sleep(0)
-            for reply in self._grid.pull_messages([message_id]):
-                return reply
+            try:
+                for reply in self._grid.pull_messages([message_id]):
+                    return reply
+            except (ValueError, LookupError) as error:  # From Flower's decoder, on a SuperLink.
+                raise _Miss("invalid", "its reply was dropped: Flower cannot read it") from error
             if time.monotonic() >= deadline:
                 raise _Miss("late", f"it did not answer within {self.patience.deadline:g} s")
             if isinstance(self._grid, LiveGrid):

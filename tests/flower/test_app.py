@@ -114,6 +114,9 @@ def test_a_node_keeps_its_policy_and_its_paths_to_itself(tmp_path, shards):
 
 def test_two_nodes_of_one_name_are_not_taken_for_one(tmp_path):
     (site,) = sites_of(write_blobs(tmp_path, clients=1), tmp_path)
-    federation = Federation(MemoryGrid([client_app(site)] * 2), MeasureSpec(wait=0))
+    grid = MemoryGrid([client_app(site)] * 2)
+    federation = Federation(grid, MeasureSpec(wait=0))
     with pytest.raises(JobError, match="node 2: another node is called client-00"):
         federation.gather(2)
+    del grid.apps[1]  # As when a SuperNode was restarted, and its old id has timed out.
+    assert federation.present() == {"client-00"}

@@ -76,6 +76,15 @@ def test_every_strategy_learns_as_well_in_8_bits(tmp_path, strategy):
     assert small.upload_bytes < plain.upload_bytes or strategy == "local"
 
 
+@pytest.mark.parametrize("strategy", ["fedmedian", "trimmed-mean"])
+def test_robust_strategies_take_8bit_for_topk_and_say_so(tmp_path, strategy):
+    sites = sites_of(write_blobs(tmp_path / "data"), tmp_path)
+    specs = (TrainSpec(strategy=strategy, rounds=1, compression=c) for c in ("topk", "8bit"))
+    asked_topk, asked_8bit = (run_in_memory(sites, spec).result for spec in specs)
+    assert asked_topk.model_sha256 == asked_8bit.model_sha256
+    assert ("used 8bit" in asked_topk.warnings[0], asked_8bit.warnings) == (True, [])
+
+
 def test_a_topk_job_resumes_to_the_undisturbed_model(tmp_path):
     sites = sites_of(write_blobs(tmp_path / "data"), tmp_path)
     spec = TrainSpec(strategy="scaffold", rounds=5, fraction=0.7, compression="topk")

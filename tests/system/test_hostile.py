@@ -35,12 +35,14 @@ def in_body(needs, **values):
     return corrupt
 
 
-def terabyte_header(array):
-    header = io.BytesIO()
-    np.lib.format.write_array_header_1_0(
-        header, {"descr": "<f4", "fortran_order": False, "shape": (10**12,)}
-    )
-    return Array("float32", array.shape, "numpy.ndarray", header.getvalue())
+def header_claiming(shape):
+    def forged(array):
+        file = io.BytesIO()
+        header = {"descr": "<f4", "fortran_order": False, "shape": shape}
+        np.lib.format.write_array_header_1_0(file, header)
+        return Array("float32", array.shape, "numpy.ndarray", file.getvalue() + bytes(4))
+
+    return first_tensor(forged)
 
 
 def drop_tensor(content):
@@ -58,7 +60,8 @@ CORRUPTIONS = {
     "infinite": (first_tensor(lambda a: Array(a + np.inf)), "NaN or infinite"),
     "shape": (first_tensor(lambda a: Array(a[1:])), "wrong shape"),
     "type": (first_tensor(lambda a: Array(a.astype(np.int32))), "wrong shape or type"),
-    "header": (first_tensor(terabyte_header), "wrong shape"),
+    "header": (header_claiming((10**12,)), "wrong shape"),
+    "boolean shape": (header_claiming((True,)), "wrong shape"),
     "not npy": (
         first_tensor(lambda a: Array("float32", a.shape, "numpy.ndarray", b"?")),
         "not an npy",

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fedskew_common.compression import Coding, EightBit, TopK
+from fedskew_common.compression import Codec, Coding, EightBit, TopK
 from fedskew_common.errors import JobError
 from fedskew_common.messages import ClientHalf, Compression, Evaluate, Train, Trained
 from fedskew_common.names import split_names
@@ -108,6 +108,8 @@ class Run:
         found = self.strategy.warnings()
         if unknown := sorted(self._excluded - self._roster.sites.keys()):
             found.append(f"`exclude` names clients that are not in this job: {', '.join(unknown)}.")
+        if self._spec.compression == "topk" and not self.strategy.takes_topk:
+            found.append(f"{self._spec.strategy} cannot learn from topk updates, so it used 8bit.")
         unscored = sorted(self._roster.sites.keys() - self.history.by_client.keys())
         if unscored and self.strategy.site_models:
             found.append(f"These missed the last round, and kept no model: {', '.join(unscored)}.")
@@ -183,12 +185,7 @@ class Run:
     def _training(self, client: str, number: int, state: State) -> Call:
         arrays, returns = self.strategy.send(state, client), self.strategy.returns()
         version, compression = self.history.versions.get(client, 0), None
-        if self._spec.compression != "none" and "model" in arrays and "model" in returns:
-            codec = (
-                TopK(share=self._spec.topk_share)
-                if self._spec.compression == "topk"
-                else EightBit()
-            )
+        if (codec := self._codec()) and "model" in arrays and "model" in returns:
             compression = Compression(codec=codec, run=self._name, version=version, round=number)
         request = Train(
             setup=self._roster.setup,
@@ -204,6 +201,11 @@ class Run:
             return Call(request, arrays, returns, check)
         coding = Coding(compression.codec, returns["model"], arrays["model"])
         return Call(request, arrays, returns | coding.layouts(), check, coding.expand)
+
+    def _codec(self) -> Codec | None:
+        if self._spec.compression == "topk" and self.strategy.takes_topk:
+            return TopK(share=self._spec.topk_share)
+        return None if self._spec.compression == "none" else EightBit()
 
     def _choose(self, number: int, attempt: _Attempt) -> list[str]:
         names, present = (

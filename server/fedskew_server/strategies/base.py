@@ -72,6 +72,8 @@ class Strategy:
     """The name of its client half, which is given the same parameters."""
     site_models: ClassVar[bool] = False
     """Each site ends with a model of its own."""
+    takes_topk: ClassVar[bool] = True
+    """False where a weight moves only if many clients move it, which top-k updates seldom do."""
 
     def __init__(self, params: Any, setting: Setting) -> None:
         self.params = params

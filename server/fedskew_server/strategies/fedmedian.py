@@ -12,6 +12,7 @@ class FedMedian(FlowerStrategy):
 
     name = "fedmedian"
     averages = False
+    takes_topk = False
 
     def build(self) -> flower.FedAvg:
         return flower.FedMedian()

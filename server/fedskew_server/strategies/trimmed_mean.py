@@ -16,6 +16,7 @@ class TrimmedMean(FlowerStrategy):
     name = "trimmed-mean"
     parameters = TrimmedMeanParams
     averages = False
+    takes_topk = False
 
     def build(self) -> flower.FedAvg:
         return flower.FedTrimmedAvg(beta=self.params.beta)

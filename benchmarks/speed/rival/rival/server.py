@@ -2,6 +2,7 @@ import json
 import time
 from pathlib import Path
 
+import torch
 from flwr.app import ArrayRecord
 from flwr.serverapp import ServerApp
 from flwr.serverapp.strategy import FedAvg
@@ -17,6 +18,7 @@ def main(grid, context):
     everyone = dict.fromkeys(
         ["min_train_nodes", "min_evaluate_nodes", "min_available_nodes"], config["clients"]
     )
+    torch.manual_seed(0)
     result = FedAvg(**everyone).start(
         grid,
         ArrayRecord(lenet().state_dict()),
