@@ -101,8 +101,8 @@ class RoundsSpec(BaseSpec):
     """The share of clients that train in a round."""
     compression: Literal["none", "8bit", "topk"] = "none"
     """Shrinks what the sites upload after training."""
-    topk_share: float = Field(TOPK_SHARE, gt=0, le=0.5)
-    """The share of an update's values that `topk` sends."""
+    topk_share: float | None = Field(None, gt=0, le=0.5)
+    """The share of an update's values that `topk` sends; by default 0.1."""
     score: Literal["accuracy", "balanced_accuracy", "worst_accuracy"] = "accuracy"
     """What a recommendation goes by."""
     budget: float = Field(3, ge=1, le=100)

@@ -109,8 +109,9 @@ def _show_training(result: dict[str, Any]) -> None:
     print_table(scores)
     _say_if_cut(len(result["by_client"]))
     params = ", ".join(f"{key}={value}" for key, value in result["params"].items())
+    rounds = len(result["rounds"])
     paragraph(
-        f"\nAccuracy {result['accuracy']:.1%} after {len(result['rounds'])} rounds of"
+        f"\nAccuracy {result['accuracy']:.1%} after {rounds} round{'s' * (rounds > 1)} of"
         f" {result['strategy']}{f' ({params})' if params else ''} on {result['model']}",
         style="bold",
     )

@@ -65,6 +65,8 @@ class Simulated(Schema):
 
 def run_config(values: Mapping[str, Any]) -> RunConfig:
     own = {key: value for key, value in _given(values).items() if key in RunConfig.model_fields}
+    if "out" not in own:
+        raise InputError("Name a folder for the result, as in --run-config \"out='$PWD/runs'\".")
     config = RunConfig.parse(own, "--run-config")
     if not config.shards and own.keys() & {"label", "task", "public", "device"}:
         raise InputError(
@@ -88,6 +90,10 @@ def job_spec(values: Mapping[str, Any]) -> Spec:
 def node_config(values: Mapping[str, Any]) -> NodeConfig:
     """Keys have a prefix, since a SuperNode has one config for all the apps that it runs."""
     ours = {k.removeprefix("fedskew-"): v for k, v in values.items() if k.startswith("fedskew-")}
+    if not {"data", "state"} <= ours.keys():
+        raise InputError(
+            "Start the SuperNode with fedskew-data and fedskew-state in --node-config."
+        )
     return NodeConfig.parse(ours, "The fedskew- keys of --node-config")
 
 

@@ -11,7 +11,7 @@ from fedskew.cli.follow import check_out, event_line
 from fedskew.cli.show import show_result
 from fedskew.flower.config import SITES_FILE, RunConfig, Simulated, job_spec, run_config
 from fedskew.local_shards import drafted_task, local_sites, patient
-from fedskew_common.errors import InputError
+from fedskew_common.errors import FedskewError, InputError
 from fedskew_common.files import write_text
 from fedskew_common.names import file_stem
 from fedskew_common.specs import Spec
@@ -26,6 +26,14 @@ _REGISTER_SECONDS = 10
 
 @app.main()
 def main(grid: Grid, context: Context) -> None:
+    try:
+        _run(grid, context)
+    except FedskewError as error:
+        print(f"Error: {error}", flush=True)
+        raise  # So that Flower marks the run as failed.
+
+
+def _run(grid: Grid, context: Context) -> None:
     config, spec = run_config(context.run_config), job_spec(context.run_config)
     check_spec(spec)
     start = SavedModel.load(config.start) if config.start else None

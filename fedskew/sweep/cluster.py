@@ -46,6 +46,7 @@ def run_on_ray(
                 f"No node of the cluster has {workers} CPUs{' and a GPU' * gpus}, which each cell"
                 " takes. Add one, or change --workers or --device."
             )
+        device = "cuda" if gpus else "cpu" if device == "auto" else device
         task = ray.remote(
             num_cpus=workers, num_gpus=int(gpus), max_retries=RETRIES, retry_exceptions=True
         )(_run_cell)
@@ -66,6 +67,8 @@ def run_on_ray(
 
 def _connect(address: str) -> None:
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+    # Ray's coming default, which it warns about until it is chosen.
+    os.environ["RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO"] = "0"
     try:
         if address != "auto":
             head = Address.parse(address)

@@ -84,7 +84,7 @@ def test_the_app_declares_every_setting_and_changes_no_default():
 @pytest.mark.parametrize(
     ("given", "cause"),
     [
-        ({}, "out: Field required"),
+        ({}, "Name a folder"),
         ({"out": "run"}, "absolute path"),
         ({"out": "/out", "rounds": 3}, "measure job: 'rounds' is unknown"),
         ({"out": "/out", "label": "y"}, "need shards"),

@@ -142,4 +142,4 @@ def test_the_reported_bytes_are_those_that_grpc_carried(tmp_path, server, coordi
 
 def test_a_share_without_topk_is_refused():
     with pytest.raises(InputError, match="Give both"):
-        check_spec(TrainSpec(topk_share=0.2))
+        check_spec(TrainSpec(topk_share=0.1))

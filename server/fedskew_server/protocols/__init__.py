@@ -1,7 +1,7 @@
 """The jobs that a federation can run. They know nothing of HTTP, SQLite or Prometheus."""
 
 from fedskew_common.errors import InputError
-from fedskew_common.specs import TOPK_SHARE, MeasureSpec, RoundsSpec, Spec, TrainSpec
+from fedskew_common.specs import MeasureSpec, RoundsSpec, Spec, TrainSpec
 from fedskew_server.federation import Federation
 from fedskew_server.protocols.base import Assignment, Event, Outcome, Steps, run_to_end
 from fedskew_server.protocols.measure import measure
@@ -15,11 +15,7 @@ __all__ = ["Assignment", "Event", "Outcome", "check_spec", "run_to_end", "steps_
 
 def check_spec(spec: Spec) -> None:
     """Raise InputError for what a spec's schema cannot see."""
-    if (
-        isinstance(spec, RoundsSpec)
-        and spec.topk_share != TOPK_SHARE
-        and spec.compression != "topk"
-    ):
+    if isinstance(spec, RoundsSpec) and spec.topk_share and spec.compression != "topk":
         raise InputError("topk_share does nothing without the compression topk. Give both.")
     if not isinstance(spec, TrainSpec):
         return

@@ -16,7 +16,7 @@ from fedskew_common.results import Round
 from fedskew_common.schema import Schema
 from fedskew_common.scores import Scores, mean_scores
 from fedskew_common.seeds import derive_seed
-from fedskew_common.specs import TrainSpec
+from fedskew_common.specs import TOPK_SHARE, TrainSpec
 from fedskew_common.state import State
 from fedskew_common.weights import Weights
 from fedskew_server.federation import Answer, BelowQuorum, Call, Federation
@@ -204,7 +204,7 @@ class Run:
 
     def _codec(self) -> Codec | None:
         if self._spec.compression == "topk" and self.strategy.takes_topk:
-            return TopK(share=self._spec.topk_share)
+            return TopK(share=self._spec.topk_share or TOPK_SHARE)
         return None if self._spec.compression == "none" else EightBit()
 
     def _choose(self, number: int, attempt: _Attempt) -> list[str]:
