@@ -37,6 +37,12 @@ def test_help_imports_nothing_heavy():
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
 
 
+def test_a_client_loads_none_of_the_servers_libraries():
+    unwanted = {"scipy.special", "fastapi", "sqlalchemy", "pandas", "torch._dynamo"}
+    code = f"import sys, fedskew_client.app; print({unwanted} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
 def test_demo_runs_with_a_dead_proxy_set(tmp_path):
     proxy = f"http://127.0.0.1:{free_port()}"
     names = ("https_proxy", "http_proxy", "grpc_proxy", "HTTPS_PROXY", "ALL_PROXY")

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
-from scipy import special
+import scipy
 
 from fedskew_common.skew.evidence import Mask, Matrix
 from fedskew_common.skew.metrics import Floats
@@ -92,7 +92,7 @@ def _even(matrix: Matrix, pool: Mask) -> bool:
     if np.isnan(matrix.concentration[pool]).any():
         return False
     pearson = (classes - 1) * (matrix.all_units * matrix.concentration)[pool].sum()
-    by_chance = special.chdtrc((classes - 1) * pool.sum(), pearson) > LEVEL
+    by_chance = scipy.special.chdtrc((classes - 1) * pool.sum(), pearson) > LEVEL
     distance = _distance_from_even(pooled_concentration(matrix, pool), classes)
     return bool(by_chance or distance <= NEARLY_EVEN)
 

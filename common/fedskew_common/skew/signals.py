@@ -7,7 +7,7 @@ allows. A `Signal` holds how far each client lies from the pooled value, in stan
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import special
+import scipy  # It loads a submodule on first use, which spares a client their memory.
 
 from fedskew_common.skew.evidence import Mask, Matrix
 from fedskew_common.skew.metrics import Floats
@@ -64,9 +64,9 @@ class Signal:
         if not tested.any():
             return 1.0
         freedom = self.freedom[tested]
-        many = special.chdtrc(freedom, np.square(self.z * self.pool).sum(axis=1)[tested])
+        many = scipy.special.chdtrc(freedom, np.square(self.z * self.pool).sum(axis=1)[tested])
         farthest = np.abs(self.z_against_others * self.pool).max(axis=1)[tested]
-        one = 2 * special.ndtr(-farthest) * (freedom + 1)
+        one = 2 * scipy.special.ndtr(-farthest) * (freedom + 1)
         return combine(*many, *one)
 
 
@@ -94,7 +94,7 @@ class Signals:
         """Whether models do better at home. Each origin has its own test rows, so these add up."""
         cells = self.home & self.accuracy.pool & (self.accuracy.weight[:-1] > 0)
         z = self.accuracy.z[:-1][cells]
-        return float(special.ndtr(-z.sum() / np.sqrt(len(z)))) if len(z) else 1.0
+        return float(scipy.special.ndtr(-z.sum() / np.sqrt(len(z)))) if len(z) else 1.0
 
     @property
     def p_value(self) -> float:
@@ -197,7 +197,9 @@ def _compare(
     observed = expected.clip(values - 0.5 / units, values + 0.5 / units).clip(0, 1)
     floor = 0.5 / max(1.0, float(units[pool].sum()))
     safe = expected.clip(floor, 1 - floor)
-    divergence = special.rel_entr(observed, safe) + special.rel_entr(1 - observed, 1 - safe)
+    divergence = scipy.special.rel_entr(observed, safe) + scipy.special.rel_entr(
+        1 - observed, 1 - safe
+    )
     distance = np.abs(observed - expected)
     z = np.sqrt(2 * units * divergence.clip(0)) * (distance > 0)
     noisy = (noise_scale > 0) & (z > 0)
@@ -211,10 +213,10 @@ def _compare(
 def _allow_for_noise(distance: Floats, z: Floats, scale: Floats) -> Floats:
     """The normal deviate with the tail of sampling error plus Laplace noise, at this distance."""
     ratio = np.minimum(distance / z / scale, 1e3)
-    lighter = np.exp(ratio**2 / 2 + ratio * z + special.log_ndtr(-z - ratio))
-    heavier = np.exp(ratio**2 / 2 - ratio * z + special.log_ndtr(z - ratio))
-    tail = special.ndtr(-z) + (heavier - lighter) / 2
-    return np.asarray(-special.ndtri(tail.clip(1e-300, 0.5)))
+    lighter = np.exp(ratio**2 / 2 + ratio * z + scipy.special.log_ndtr(-z - ratio))
+    heavier = np.exp(ratio**2 / 2 - ratio * z + scipy.special.log_ndtr(z - ratio))
+    tail = scipy.special.ndtr(-z) + (heavier - lighter) / 2
+    return np.asarray(-scipy.special.ndtri(tail.clip(1e-300, 0.5)))
 
 
 def _ratio(above: Floats, below: Floats) -> Floats:

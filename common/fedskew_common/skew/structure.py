@@ -1,7 +1,7 @@
 """Who differs: single odd clients, and groups whose models transfer to one another."""
 
 import numpy as np
-from scipy import special
+import scipy
 
 from fedskew_common.skew.evidence import Mask, Matrix
 from fedskew_common.skew.metrics import Floats
@@ -76,7 +76,7 @@ def _far(signals: Signals) -> Mask:
     # Where all clients differ, some are bound to be extreme. Only failing models count, and the
     # bar is Student's, since the spread is estimated from few clients.
     pool = signals.accuracy.pool
-    bar = max(FAR, -special.stdtrit(pool.sum() - 1, LEVEL / 2 / len(pool)))
+    bar = max(FAR, -scipy.special.stdtrit(pool.sum() - 1, LEVEL / 2 / len(pool)))
     return np.asarray(np.any([_beyond(s, bar)[-1] & (s.gap[-1] < 0) for s in scores], axis=0))
 
 
