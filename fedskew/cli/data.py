@@ -98,8 +98,8 @@ def partition(
         return
     show_split(manifest)
     stdout.print(
-        f"Wrote {len(manifest.clients)} shards, {partitioning.MANIFEST_FILE} and "
-        f"{partitioning.CHART_FILE} to {out}."
+        f"{len(manifest.clients)} shards, {partitioning.MANIFEST_FILE} and "
+        f"{partitioning.CHART_FILE} are in {out}."
     )
 
 
