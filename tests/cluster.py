@@ -4,6 +4,7 @@ import asyncio
 import socket
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
@@ -44,11 +45,27 @@ def comparable(result):
     return result | {"job": None, "rounds": rounds}
 
 
+class Gate:
+    """A mod that holds a client at its nth training request, until it is opened."""
+
+    def __init__(self, nth=1):
+        self.reached, self.open, self.requests = threading.Event(), threading.Event(), 0
+        self._nth = nth
+
+    def __call__(self, message, context, call_next):
+        if message.metadata.message_type == "train":
+            self.requests += 1
+            if self.requests == self._nth:
+                self.reached.set()
+                self.open.wait(120)
+        return call_next(message, context)
+
+
 class Clients:
-    def __init__(self, coordinator, folder):
+    def __init__(self, coordinator, folder, task=None):
         self.coordinator = coordinator
         self.kits, self.running = {}, {}
-        self._folder = folder
+        self._folder, self._task = folder, task
         self._training = ThreadPoolExecutor(1, initializer=make_repeatable)
 
     def route(self, name, **invitation):
@@ -58,7 +75,7 @@ class Clients:
 
     def connection(self, name, shard, mods=(), kind=Connection, own_thread=False):
         route = self.route(name)
-        app = client_app(Site(name, shard, None, CPU, route.state), mods)
+        app = client_app(Site(name, shard, self._task, CPU, route.state), mods)
         return kind(route, app, "cpu", ThreadPoolExecutor(1) if own_thread else self._training)
 
     def start(self, name, shard, **how):

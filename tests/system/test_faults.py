@@ -11,24 +11,8 @@ from fedskew import Coordinator, FedskewError, JobError, LocalFederation, Measur
 from fedskew.embedded import background_loop, embedded_server
 from fedskew_client.refusal import Cancelled
 from fedskew_server.service import Settings
-from tests.cluster import Clients, ServerProcess, comparable
+from tests.cluster import Clients, Gate, ServerProcess, comparable
 from tests.support import wait_until
-
-
-class Gate:
-    """A mod that holds a client at its nth training request, until it is opened."""
-
-    def __init__(self, nth=1):
-        self.reached, self.open, self.requests = threading.Event(), threading.Event(), 0
-        self._nth = nth
-
-    def __call__(self, message, context, call_next):
-        if message.metadata.message_type == "train":
-            self.requests += 1
-            if self.requests == self._nth:
-                self.reached.set()
-                self.open.wait(120)
-        return call_next(message, context)
 
 
 def start_with_gate(clients, shards, gate, **how):
