@@ -18,16 +18,17 @@ from scipy.stats import spearmanr
 from benchmarks.planted import ALPHAS, CASES, Planted
 from benchmarks.scatter import scatter
 from fedskew_client.app import client_app
-from fedskew_client.devices import choose_device, make_repeatable
+from fedskew_client.data import save_npz
+from fedskew_client.learners.torch.devices import choose_device, make_repeatable
 from fedskew_client.site import Site
-from fedskew_common.seeds import derive_seed
-from fedskew_common.shards import save_npz
-from fedskew_common.skew import Diagnosis, Evidence, diagnose
+from fedskew_common.base.seeds import derive_seed
 from fedskew_common.specs import MeasureSpec
-from fedskew_server.federation import Federation
-from fedskew_server.memory import MemoryGrid
-from fedskew_server.protocols import Assignment, run_to_end, steps_of
-from fedskew_server.protocols.measure import Travels
+from fedskew_common.stats.skew import Diagnosis, Evidence, diagnose
+from fedskew_server.federation.federation import Federation
+from fedskew_server.grid.memory import MemoryGrid
+from fedskew_server.jobs.measure.protocol import Travels
+from fedskew_server.jobs.protocol import Assignment, run_to_end
+from fedskew_server.jobs.registry import steps_of
 
 KINDS = ["label", "quantity", "feature", "outlier"]
 MODELS = {"alpha": "mlp"}  # By family. LeNet takes several times as long.

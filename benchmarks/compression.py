@@ -9,7 +9,7 @@ import sys
 import tempfile
 
 from fedskew import LocalFederation
-from fedskew.partitioning import partition
+from fedskew.lab.partition.folder import partition
 from tests.cluster import scrape
 
 for seed in range(3):

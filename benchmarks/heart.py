@@ -13,9 +13,9 @@ from statistics import mean
 import numpy as np
 
 import fedskew
-from fedskew_common.partition import Split, split_data
-from fedskew_common.shards import draft_task, from_arrays, read_shard
-from fedskew_common.task import Reading, Task
+from fedskew.lab.partition import Split, split_data
+from fedskew_client.data import draft_task, from_arrays, read_shard
+from fedskew_common.task.schema import Reading, Task
 
 HOSPITALS = ("cleveland", "hungarian", "switzerland", "va")
 HEADER = "age,sex,cp,trestbps,chol,fbs,restecg,thalach,exang,oldpeak,slope,ca,thal,num"

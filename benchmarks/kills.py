@@ -11,8 +11,8 @@ import time
 from pathlib import Path
 
 from fedskew import MeasureSpec, TrainSpec
-from fedskew.partitioning import partition
-from fedskew_common.shards import find_shards
+from fedskew.lab.partition.folder import partition
+from fedskew_client.data import find_shards
 from tests.cluster import Clients, ServerProcess, comparable
 
 SPECS = [

@@ -17,8 +17,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from fedskew_common.shards import read_shard
-from fedskew_common.task import Column, Task
+from fedskew_client.data import read_shard
+from fedskew_common.task.schema import Column, Task
 
 ROWS = (100_000, 1_000_000)
 NUMBERS = [f"number {at}" for at in range(16)]
@@ -61,7 +61,7 @@ def megabytes(field: str) -> float:
 
 
 def measure(path: Path) -> tuple[float, float]:
-    importlib.import_module("fedskew_common.shards.tables")
+    importlib.import_module("fedskew_client.data.tables")
     before, started = megabytes("VmRSS"), time.process_time()
     read_shard(path, TASK)
     return time.process_time() - started, megabytes("VmHWM") - before

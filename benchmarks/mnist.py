@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from fedskew import LocalFederation
-from fedskew.partitioning import partition
+from fedskew.lab.partition.folder import partition
 
 STRATEGIES = ["fedavg", "fedprox", "fedadam", "fedavgm", "fedmedian", "fedopt"]
 

@@ -17,7 +17,7 @@ import numpy as np
 import psutil
 
 from fedskew import LocalFederation
-from fedskew.partitioning import partition
+from fedskew.lab.partition.folder import partition
 from tests.cluster import FEDSKEW, ServerProcess
 
 MB = 10**6

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import numpy as np
 
-from fedskew.sources import load_source
-from fedskew_common.partition import Split, split_data
-from fedskew_common.seeds import generator
-from fedskew_common.shards import Shard, from_arrays
+from fedskew.lab.partition import Split, split_data
+from fedskew.lab.sources import load_source
+from fedskew_client.data import Shard, from_arrays
+from fedskew_common.base.seeds import generator
 
 FASHION = os.environ.get("FEDSKEW_FASHION", "/usr/share/datasets/fashion-mnist")
 FASHION_ROWS = 8000

@@ -14,10 +14,10 @@ import numpy as np
 from sklearn.datasets import load_breast_cancer, load_digits
 
 from fedskew import RecommendSpec, TrainSpec
-from fedskew.partitioning import partition
-from fedskew_common.names import join_names
-from fedskew_common.shards import find_shards
-from fedskew_common.skew.metrics import PAPER_HIGH, PAPER_LOW
+from fedskew.lab.partition.folder import partition
+from fedskew_client.data import find_shards
+from fedskew_common.base.names import join_names
+from fedskew_common.stats.skew.metrics import PAPER_HIGH, PAPER_LOW
 from tests.support import run_in_memory, sites_of
 
 RUN = {"rounds": 20, "epochs": 5}

@@ -17,13 +17,14 @@ import numpy as np
 import psutil
 from flwr.app import Message
 
-from fedskew_client.connection import Connection
-from fedskew_client.route import Route
-from fedskew_common import __version__, messages
-from fedskew_common.records import pack, request_of, to_record
-from fedskew_common.scores import Scores
-from fedskew_common.task import Task
-from fedskew_common.weights import Tensor
+from fedskew_client.link.connection import Connection
+from fedskew_client.link.route import Route
+from fedskew_common import __version__
+from fedskew_common.models.weights import Tensor
+from fedskew_common.queries import messages
+from fedskew_common.task.schema import Task
+from fedskew_common.task.scores import Scores
+from fedskew_common.wire.records import pack, request_of, to_record
 from tests.cluster import ServerProcess, spawn
 from tests.support import wait_until
 

@@ -12,9 +12,9 @@ from statistics import mean
 import numpy as np
 
 import fedskew
-from fedskew.sources import load_source
-from fedskew_common.partition import Split, split_data
-from fedskew_common.shards import Shard, from_arrays
+from fedskew.lab.partition import Split, split_data
+from fedskew.lab.sources import load_source
+from fedskew_client.data import Shard, from_arrays
 
 SITES, IMAGES = 3, 300
 TASK = fedskew.Task(kind="image", classes=list("0123456789"), size=(64, 64), channels=3)

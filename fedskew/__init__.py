@@ -10,15 +10,15 @@ from fedskew_common import __version__
 
 if TYPE_CHECKING:
     from fedskew.coordinator import Coordinator
-    from fedskew.local import LocalFederation
+    from fedskew.local.federation import LocalFederation
     from fedskew.prediction import predict
-    from fedskew_client.hooks import Hook
-    from fedskew_common.errors import FedskewError, InputError, JobError
+    from fedskew_client.learners.torch.hooks import Hook
+    from fedskew_common.base.errors import FedskewError, InputError, JobError
+    from fedskew_common.models.state import State
     from fedskew_common.results import MeasureResult, RecommendResult, TrainResult
-    from fedskew_common.skew import dataskew, niro
     from fedskew_common.specs import MeasureSpec, RecommendSpec, TrainSpec
-    from fedskew_common.state import State
-    from fedskew_common.task import Task
+    from fedskew_common.stats.skew import dataskew, niro
+    from fedskew_common.task.schema import Task
     from fedskew_server.strategies.base import Strategy, StrategyParams
 
 __all__ = [
@@ -46,15 +46,15 @@ __all__ = [
 
 _HOMES = {
     "fedskew.coordinator": ["Coordinator"],
-    "fedskew.local": ["LocalFederation"],
+    "fedskew.local.federation": ["LocalFederation"],
     "fedskew.prediction": ["predict"],
-    "fedskew_common.errors": ["FedskewError", "InputError", "JobError"],
+    "fedskew_common.base.errors": ["FedskewError", "InputError", "JobError"],
     "fedskew_common.results": ["MeasureResult", "RecommendResult", "TrainResult"],
-    "fedskew_common.skew": ["dataskew", "niro"],
+    "fedskew_common.stats.skew": ["dataskew", "niro"],
     "fedskew_common.specs": ["MeasureSpec", "RecommendSpec", "TrainSpec"],
-    "fedskew_common.task": ["Task"],
-    "fedskew_common.state": ["State"],
-    "fedskew_client.hooks": ["Hook"],
+    "fedskew_common.task.schema": ["Task"],
+    "fedskew_common.models.state": ["State"],
+    "fedskew_client.learners.torch.hooks": ["Hook"],
     "fedskew_server.strategies.base": ["Strategy", "StrategyParams"],
 }
 

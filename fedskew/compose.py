@@ -11,18 +11,18 @@ from fedskew.cli.data import show_split
 from fedskew.cli.follow import follow
 from fedskew.cli.show import show_result
 from fedskew.coordinator import Coordinator
-from fedskew.partitioning import partition
-from fedskew.sources import NAMES, cache_folder
-from fedskew_common.errors import FedskewError, InputError
-from fedskew_common.files import replacing, write_text
-from fedskew_common.kit import Kit, new_key_and_request, read_certificate
-from fedskew_common.partition import Split
+from fedskew.lab.partition import Split
+from fedskew.lab.partition.folder import partition
+from fedskew.lab.sources import NAMES, cache_folder
+from fedskew_common.base.errors import FedskewError, InputError
+from fedskew_common.base.files import replacing, write_text
 from fedskew_common.results import Job
 from fedskew_common.specs import MeasureSpec, Spec, TrainSpec
-from fedskew_common.tickets import sign_in_link
-from fedskew_server.core import kept_token, open_members
-from fedskew_server.members import Members
-from fedskew_server.store import MAX_QUEUED, Store
+from fedskew_common.wire.kit import Kit, new_key_and_request, read_certificate
+from fedskew_server.coordinator.core import kept_token, open_members
+from fedskew_server.coordinator.tickets import sign_in_link
+from fedskew_server.store.jobs import MAX_QUEUED, Store
+from fedskew_server.store.members import Members
 
 DATA = Path("/data")
 STATE = Path("/state/server")

@@ -14,11 +14,9 @@ import httpx
 
 from fedskew.defaults import HTTP_ADDRESS, state_folder
 from fedskew.pretrained import weights_file
-from fedskew_common.addresses import is_loopback
-from fedskew_common.errors import FedskewError, InputError, JobError
-from fedskew_common.files import replacing
-from fedskew_common.kit import Kit, new_key_and_request
-from fedskew_common.names import check_name
+from fedskew_common.base.errors import FedskewError, InputError, JobError
+from fedskew_common.base.files import replacing
+from fedskew_common.base.names import check_name
 from fedskew_common.results import (
     ClientStatus,
     Job,
@@ -29,7 +27,9 @@ from fedskew_common.results import (
     TrainResult,
 )
 from fedskew_common.specs import MeasureSpec, RecommendSpec, Spec, TrainSpec
-from fedskew_common.tickets import sign_in_link
+from fedskew_common.wire.addresses import is_loopback
+from fedskew_common.wire.kit import Kit, new_key_and_request
+from fedskew_server.coordinator.tickets import sign_in_link
 
 OUTAGE_SECONDS = 300
 

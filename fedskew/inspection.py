@@ -8,14 +8,14 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from fedskew_client.policy import Policy, load_policy, minimised
+from fedskew_client.data import Shard, draft_task
+from fedskew_client.guard.policy import Policy, load_policy, minimised
 from fedskew_client.refusal import Refusal
 from fedskew_client.site import Site
-from fedskew_common.errors import InputError
-from fedskew_common.messages import Describe, Description, Setup
-from fedskew_common.schema import Schema
-from fedskew_common.shards import Shard, draft_task
-from fedskew_common.task import Task, load_task
+from fedskew_common.base.errors import InputError
+from fedskew_common.base.schema import Schema
+from fedskew_common.queries.messages import Describe, Description, Setup
+from fedskew_common.task.schema import Task, load_task
 
 _SHOWN = 40
 

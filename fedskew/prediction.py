@@ -8,13 +8,13 @@ import numpy as np
 import pandas as pd
 import torch
 
-from fedskew_client.devices import choose_device
-from fedskew_client.loaders import load_inputs
-from fedskew_client.prediction import open_model, probabilities
-from fedskew_common.errors import InputError
-from fedskew_common.shards import Rows, read_inputs
-from fedskew_common.shards.arrays import checked_rows, fitted
-from fedskew_common.task import Task, load_task
+from fedskew_client.data import Rows, read_inputs
+from fedskew_client.data.arrays import checked_rows, fitted
+from fedskew_client.learners.torch.devices import choose_device
+from fedskew_client.learners.torch.loaders import load_inputs
+from fedskew_client.learners.torch.prediction import open_model, probabilities
+from fedskew_common.base.errors import InputError
+from fedskew_common.task.schema import Task, load_task
 
 MODEL_FILE = "model.safetensors"
 

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from fedskew_common.errors import InputError
-from fedskew_common.weights import MAX_MODEL_BYTES
+from fedskew_common.base.errors import InputError
+from fedskew_common.models.weights import MAX_MODEL_BYTES
 
 
 def weights_file(source: str) -> Path:

@@ -11,11 +11,11 @@ import httpx
 
 from fedskew import Coordinator
 from fedskew.coordinator import ServerDown
-from fedskew.embedded import background_loop
+from fedskew.local.embedded import background_loop
 from fedskew_client.app import client_app
-from fedskew_client.connection import Connection
-from fedskew_client.devices import make_repeatable
-from fedskew_client.route import Route
+from fedskew_client.learners.torch.devices import make_repeatable
+from fedskew_client.link.connection import Connection
+from fedskew_client.link.route import Route
 from fedskew_client.site import Site
 from tests.support import CPU, wait_until
 

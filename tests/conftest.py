@@ -1,11 +1,13 @@
 import os
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
 
 from fedskew import Coordinator
-from fedskew.embedded import embedded_server
-from fedskew_server.service import Settings
+from fedskew.local.embedded import embedded_server
+from fedskew_server.coordinator.service import Settings
 from tests.cluster import Clients
 
 
@@ -33,3 +35,21 @@ def clients(coordinator, tmp_path):
     clients = Clients(coordinator, tmp_path)
     yield clients
     clients.close()
+
+
+@pytest.fixture(scope="session")
+def clinics():
+    """Three tables in which a high marker means ill. The clinics differ in their patients' age."""
+    rng, frames = np.random.default_rng(0), {}
+    for name, age in (("east", 40), ("north", 55), ("west", 70)):
+        ill = rng.random(120) < 0.4
+        frames[name] = pd.DataFrame(
+            {
+                "age": rng.normal(age, 8, 120).round().astype(int),
+                "marker": (rng.normal(200, 10, 120) + 50 * ill).round(2),
+                "dose": np.where(rng.random(120) < 0.1, np.nan, rng.random(120).round(2)),
+                "smoker": rng.choice(["never", "once", "still"], 120),
+                "outcome": np.where(ill, "ill", "well"),
+            }
+        )
+    return frames

@@ -7,13 +7,14 @@ import pytest
 import torch
 
 from fedskew_client.app import client_app
-from fedskew_client.devices import make_repeatable
+from fedskew_client.data import find_shards
+from fedskew_client.learners.torch.devices import make_repeatable
 from fedskew_client.site import Site
-from fedskew_common.shards import find_shards
-from fedskew_common.state import State
-from fedskew_server.federation import Federation
-from fedskew_server.memory import MemoryGrid
-from fedskew_server.protocols import Assignment, run_to_end, steps_of
+from fedskew_common.models.state import State
+from fedskew_server.federation.federation import Federation
+from fedskew_server.grid.memory import MemoryGrid
+from fedskew_server.jobs.protocol import Assignment, run_to_end
+from fedskew_server.jobs.registry import steps_of
 
 CPU = torch.device("cpu")
 

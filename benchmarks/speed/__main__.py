@@ -17,7 +17,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from fedskew.partitioning import partition
+from fedskew.lab.partition.folder import partition
 from tests.cluster import FEDSKEW
 from tests.runtimes import SuperLink
 from tests.support import wait_until

@@ -12,8 +12,8 @@ import numpy as np
 import torch
 from torch.optim.sgd import sgd
 
-from fedskew_client.architectures import lenet
-from fedskew_common.task import Task
+from fedskew_client.learners.torch.architectures import lenet
+from fedskew_common.task.schema import Task
 
 shards = [np.load(path) for path in sorted(Path(sys.argv[1]).glob("*.npz"))]
 rounds, part, parts, threads = map(int, sys.argv[2:])

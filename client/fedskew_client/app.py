@@ -6,16 +6,16 @@ from collections.abc import Callable, Sequence
 from flwr.app import Context, Error, Message
 from flwr.clientapp import ClientApp
 
-from fedskew_client.audit import audit
-from fedskew_client.noise import add_noise
-from fedskew_client.policy import Policy, enforce
+from fedskew_client.guard.audit import audit
+from fedskew_client.guard.noise import add_noise
+from fedskew_client.guard.policy import Policy, enforce
 from fedskew_client.refusal import Cancelled, Refusal
 from fedskew_client.site import Site
-from fedskew_common import messages
-from fedskew_common.errors import ShardError
-from fedskew_common.records import body_of, pack, to_record, weights_in
-from fedskew_common.schema import Schema
-from fedskew_common.weights import Weights
+from fedskew_common.base.errors import ShardError
+from fedskew_common.base.schema import Schema
+from fedskew_common.models.weights import Weights
+from fedskew_common.queries import messages
+from fedskew_common.wire.records import body_of, pack, to_record, weights_in
 
 log = logging.getLogger(__name__)
 

@@ -11,13 +11,14 @@ import numpy as np
 import torch
 from torch import nn
 
-from fedskew_client import training
-from fedskew_client.batches import Examples, Inputs
-from fedskew_client.compressor import Compressor
-from fedskew_client.devices import describe_device
-from fedskew_client.hooks import Hook, find_hook
-from fedskew_client.loaders import load_shard
-from fedskew_client.models import (
+from fedskew_client.data import Shard, hold_out, read_shard, stamp
+from fedskew_client.learners.torch import training
+from fedskew_client.learners.torch.batches import Examples, Inputs
+from fedskew_client.learners.torch.compressor import Compressor
+from fedskew_client.learners.torch.devices import describe_device
+from fedskew_client.learners.torch.hooks import Hook, find_hook
+from fedskew_client.learners.torch.loaders import load_shard
+from fedskew_client.learners.torch.models import (
     build_model,
     check_model,
     layout_of,
@@ -25,10 +26,18 @@ from fedskew_client.models import (
     model_name,
     weights_of,
 )
+from fedskew_client.learners.torch.run_state import RunStates
 from fedskew_client.refusal import Refusal
-from fedskew_client.run_state import RunStates
 from fedskew_common import __version__
-from fedskew_common.messages import (
+from fedskew_common.base.names import kept_model
+from fedskew_common.models.weights import (
+    MAX_MODEL_BYTES,
+    ModelCard,
+    SavedModel,
+    Weights,
+    layout_bytes,
+)
+from fedskew_common.queries.messages import (
     Describe,
     Description,
     Evaluate,
@@ -37,14 +46,11 @@ from fedskew_common.messages import (
     Train,
     Trained,
 )
-from fedskew_common.names import kept_model
-from fedskew_common.scaling import ColumnSums
-from fedskew_common.scores import Scores
-from fedskew_common.shards import Shard, hold_out, read_shard, stamp
-from fedskew_common.skew import concentration, effective_groups
 from fedskew_common.specs import VALIDATION_SHARE
-from fedskew_common.task import Task
-from fedskew_common.weights import MAX_MODEL_BYTES, ModelCard, SavedModel, Weights, layout_bytes
+from fedskew_common.stats.scaling import ColumnSums
+from fedskew_common.stats.skew import concentration, effective_groups
+from fedskew_common.task.schema import Task
+from fedskew_common.task.scores import Scores
 
 log = logging.getLogger(__name__)
 

@@ -4,10 +4,10 @@ from typing import Any, Literal
 
 from pydantic import ConfigDict
 
-from fedskew_common.schema import Schema
-from fedskew_common.scores import Scores
-from fedskew_common.skew import Diagnosis
+from fedskew_common.base.schema import Schema
 from fedskew_common.specs import MeasureSpec, Params, RecommendSpec, Spec, TrainSpec
+from fedskew_common.stats.skew import Diagnosis
+from fedskew_common.task.scores import Scores
 
 JobState = Literal["queued", "running", "done", "failed", "cancelled"]
 

@@ -7,8 +7,8 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from fedskew_common.errors import InputError
-from fedskew_common.schema import Schema
+from fedskew_common.base.errors import InputError
+from fedskew_common.base.schema import Schema
 
 MAX_CLIENTS = 1000
 VALIDATION_SHARE = 0.2

@@ -6,7 +6,7 @@ import sys
 # Each module adds its commands.
 from fedskew.cli import data, demo, jobs, members, predict, report, server, site, status, sweep  # noqa: F401
 from fedskew.cli.app import app, stderr
-from fedskew_common.errors import FedskewError, InputError
+from fedskew_common.base.errors import FedskewError, InputError
 
 
 def main() -> None:

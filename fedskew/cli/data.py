@@ -8,10 +8,10 @@ import typer
 from rich.text import Text
 
 from fedskew.cli.app import Json, Seed, app, stderr, stdout
-from fedskew_common.errors import InputError
+from fedskew_common.base.errors import InputError
 
 if TYPE_CHECKING:
-    from fedskew_common.partition import Manifest
+    from fedskew.lab.partition import Manifest
 
 Label = Annotated[str | None, typer.Option(metavar="COLUMN", help="A table's label.")]
 Group = Annotated[
@@ -69,8 +69,8 @@ def partition(
     as_json: Json = False,
 ) -> None:
     """Split a data set into one shard a client, with a known kind of skew."""
-    from fedskew import partitioning
-    from fedskew_common.task import load_task
+    from fedskew.lab.partition import folder as partitioning
+    from fedskew_common.task.schema import load_task
 
     manifest = partitioning.partition(
         source,
@@ -105,7 +105,7 @@ def partition(
 
 def show_split(manifest: "Manifest") -> None:
     """The stacked bar chart, in characters that also tell classes apart without colour."""
-    from fedskew_common.partition.chart import caption, colour
+    from fedskew.lab.partition.chart import caption, colour
 
     stdout.print(f"{caption(manifest)}\n\n{'':10} {'train':>7} {'test':>6}  rows by class")
     scale = _BAR_WIDTH / max(sum(client.train) for client in manifest.clients.values())
@@ -157,8 +157,8 @@ def task(
     as_json: Json = False,
 ) -> None:
     """Draft the task file that tells every site what its rows mean."""
-    from fedskew_common.shards import draft_task
-    from fedskew_common.task import Reading, load_task, save_task, task_toml
+    from fedskew_client.data import draft_task
+    from fedskew_common.task.schema import Reading, load_task, save_task, task_toml
 
     reading = {"encoding": encoding, "decimal": decimal, "sheet": sheet, "header": _split(header)}
     drafted, warnings = draft_task(

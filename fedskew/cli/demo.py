@@ -30,11 +30,11 @@ def demo(
     from fedskew.cli.follow import check_out, follow, save
     from fedskew.cli.report import report_of
     from fedskew.cli.show import show_result
-    from fedskew.local import LocalFederation
-    from fedskew.partitioning import partition
-    from fedskew_common.files import write_text
+    from fedskew.lab.partition.folder import partition
+    from fedskew.local.federation import LocalFederation
+    from fedskew_common.base.files import write_text
     from fedskew_common.specs import MeasureSpec, TrainSpec
-    from fedskew_server.protocols import check_spec
+    from fedskew_server.jobs.registry import check_spec
 
     spec = TrainSpec.parse(
         {"seed": seed, "strategy": strategy.lower(), "rounds": rounds}, "Settings"

@@ -16,10 +16,10 @@ from rich.progress import (
 from fedskew.cli.app import stderr
 from fedskew.cli.show import show_result
 from fedskew.coordinator import Coordinator
-from fedskew.local import LocalFederation
-from fedskew_common.errors import InputError
-from fedskew_common.files import write_text
-from fedskew_common.names import file_stem
+from fedskew.local.federation import LocalFederation
+from fedskew_common.base.errors import InputError
+from fedskew_common.base.files import write_text
+from fedskew_common.base.names import file_stem
 from fedskew_common.results import Job, JobEvent
 
 

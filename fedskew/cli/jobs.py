@@ -6,7 +6,7 @@ import typer
 
 from fedskew.cli.app import app, stderr
 from fedskew.cli.options import SETTINGS, with_job_options
-from fedskew_common.errors import InputError
+from fedskew_common.base.errors import InputError
 
 if TYPE_CHECKING:
     from fedskew.coordinator import Coordinator
@@ -117,8 +117,8 @@ def _connect(options: dict[str, Any], spec: "Spec") -> "Coordinator":
         return Coordinator(options["server"])
     if options["server"]:
         raise InputError("Give --server or --shards, not both.")
-    from fedskew.local import LocalFederation
-    from fedskew_server.protocols import check_spec
+    from fedskew.local.federation import LocalFederation
+    from fedskew_server.jobs.registry import check_spec
 
     check_spec(spec)  # The server would too, but only after the wait for the workers.
     with stderr.status("Starting the local federation"):

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from fedskew.cli.app import Server, app, stdout
-from fedskew_common.errors import InputError
+from fedskew_common.base.errors import InputError
 
 
 @app.command()
@@ -32,8 +32,8 @@ def invite(
 ) -> None:
     """Write the kit with which a client joins."""
     from fedskew.coordinator import Coordinator
-    from fedskew_common.names import check_name, file_stem
-    from fedskew_common.task import load_task
+    from fedskew_common.base.names import check_name, file_stem
+    from fedskew_common.task.schema import load_task
 
     if csr and len(names) > 1:
         raise InputError("A signing request is one site's. Give one name with --csr.")

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from fedskew.cli.app import Device, Json, app, stderr, stdout
-from fedskew_common.errors import InputError
-from fedskew_common.spreadsheet import BYTE_ORDER_MARK, as_text
+from fedskew_common.base.errors import InputError
+from fedskew_server.pages.spreadsheet import BYTE_ORDER_MARK, as_text
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -40,7 +40,7 @@ def predict(
         raise InputError(f"{out} exists. Choose another --out, or replace it with --overwrite.")
 
     from fedskew import prediction
-    from fedskew_common.files import write_text
+    from fedskew_common.base.files import write_text
 
     frame = prediction.predict(model, data, task=task, device=device)
     if out:
@@ -61,9 +61,9 @@ def place(
     as_json: Json = False,
 ) -> None:
     """Say which group's model suits a new site. Nothing leaves this machine."""
-    from fedskew_client.devices import choose_device
-    from fedskew_client.placing import score_groups
-    from fedskew_common.task import load_task
+    from fedskew_client.learners.torch.devices import choose_device
+    from fedskew_client.learners.torch.placing import score_groups
+    from fedskew_common.task.schema import load_task
 
     scores = score_groups(models, data, load_task(task) if task else None, choose_device(device))
     best = next(iter(scores))

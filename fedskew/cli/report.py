@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from fedskew.cli.app import Server, app, stderr, stdout
-from fedskew_common.errors import InputError
+from fedskew_common.base.errors import InputError
 
 
 @app.command()
@@ -22,7 +22,7 @@ def report(
 
     It is of a server's job, a result's JSON file, or the folder that a job, demo or sweep wrote.
     """
-    from fedskew_common.files import write_text
+    from fedskew_common.base.files import write_text
 
     path = Path(what)
     if out and out.suffix.lower() not in (".html", ".htm"):
@@ -48,7 +48,7 @@ def report_of(path: Path) -> str:
 
     try:
         if (path / "sweep.json").exists():
-            from fedskew.sweep.output import sweep_report
+            from fedskew.lab.sweep.output import sweep_report
 
             return sweep_report(path)
         files = [path / f"{kind}.json" for kind in TITLES] if path.is_dir() else [path]

@@ -9,7 +9,7 @@ import typer
 
 from fedskew.cli.app import JsonLogs, app
 from fedskew.defaults import GRPC_ADDRESS, HTTP_ADDRESS, state_folder
-from fedskew_common.errors import InputError
+from fedskew_common.base.errors import InputError
 
 log = logging.getLogger(__name__)
 
@@ -62,9 +62,9 @@ def server(
     import asyncio
 
     from fedskew.cli.running import run_until_stopped
-    from fedskew_common import logs
-    from fedskew_common.addresses import Address, is_loopback
-    from fedskew_server.service import Settings, serving
+    from fedskew_common.base import logs
+    from fedskew_common.wire.addresses import Address, is_loopback
+    from fedskew_server.coordinator.service import Settings, serving
 
     if bool(tls_cert) != bool(tls_key):
         raise InputError("--tls-cert and --tls-key go together. Give both.")

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from fedskew.cli.app import Device, JsonLogs, app, stdout
-from fedskew_common.errors import InputError
+from fedskew_common.base.errors import InputError
 
 if TYPE_CHECKING:
-    from fedskew_client.route import Route
+    from fedskew_client.link.route import Route
 
 
 @app.command()
@@ -47,10 +47,10 @@ def client(
     json_logs: JsonLogs = False,
 ) -> None:
     """Join a federation with one shard, and answer its requests."""
-    from fedskew_client.policy import load_policy
-    from fedskew_common import logs
-    from fedskew_common.addresses import Address
-    from fedskew_common.task import load_task
+    from fedskew_client.guard.policy import load_policy
+    from fedskew_common.base import logs
+    from fedskew_common.task.schema import load_task
+    from fedskew_common.wire.addresses import Address
 
     site_policy = load_policy(policy) if policy else None
     route = _route(kit, key, state or kit.with_name(f"{kit.stem}.state"), address)
@@ -70,9 +70,9 @@ def client(
 
     from fedskew.cli.running import run_until_stopped
     from fedskew_client.app import client_app
-    from fedskew_client.devices import choose_device
-    from fedskew_client.host import Host
-    from fedskew_client.metrics import SiteMetrics
+    from fedskew_client.learners.torch.devices import choose_device
+    from fedskew_client.link.host import Host
+    from fedskew_client.link.metrics import SiteMetrics
     from fedskew_client.site import Site
 
     site = Site(route.kit.name, data, site_task, choose_device(device), route.state, public)
@@ -84,9 +84,9 @@ def client(
 
 
 def _route(kit_file: Path, key: Path | None, state: Path, address: str | None) -> "Route":
-    from fedskew_client.route import Route
-    from fedskew_common.addresses import Address
-    from fedskew_common.kit import Kit
+    from fedskew_client.link.route import Route
+    from fedskew_common.wire.addresses import Address
+    from fedskew_common.wire.kit import Kit
 
     kit = Kit.load(kit_file)
     if key:
@@ -98,7 +98,7 @@ def _route(kit_file: Path, key: Path | None, state: Path, address: str | None) -
 def _check(route: "Route") -> None:
     import asyncio
 
-    from fedskew_client.check import check_membership, check_route
+    from fedskew_client.link.check import check_membership, check_route
 
     for line in check_route(route):
         stdout.print(f"ok  {line}")
@@ -111,9 +111,9 @@ def keygen(
     out: Annotated[Path, typer.Option(metavar="DIR")] = Path(),
 ) -> None:
     """Make a site's own key, which never travels, and the request to send in its place."""
-    from fedskew_common.files import write_text
-    from fedskew_common.kit import new_key_and_request
-    from fedskew_common.names import check_name, file_stem
+    from fedskew_common.base.files import write_text
+    from fedskew_common.base.names import check_name, file_stem
+    from fedskew_common.wire.kit import new_key_and_request
 
     key_file, request_file = (out / f"{file_stem(check_name(name))}.{e}" for e in ("key", "csr"))
     if key_file.exists():

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from fedskew.cli.app import Json, Server, app, stdout
-from fedskew_common.errors import InputError
+from fedskew_common.base.errors import InputError
 
 if TYPE_CHECKING:
     from fedskew_common.results import ClientStatus, Job

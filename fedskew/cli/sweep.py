@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from fedskew.cli.app import Device, Json, app, stderr, stdout
-from fedskew_common.errors import InputError
+from fedskew_common.base.errors import InputError
 
 
 @app.command()
@@ -31,10 +31,10 @@ def sweep(
 
     from fedskew.cli.follow import check_out
     from fedskew.cli.show import print_table, table
-    from fedskew.sweep.config import cells_of, load_config
-    from fedskew.sweep.output import records_in, write_outputs
-    from fedskew.sweep.running import run_here, store
-    from fedskew.sweep.summary import tidy_rows
+    from fedskew.lab.sweep.config import cells_of, load_config
+    from fedskew.lab.sweep.output import records_in, write_outputs
+    from fedskew.lab.sweep.running import run_here, store
+    from fedskew.lab.sweep.summary import tidy_rows
 
     config = load_config(config_file)
     cells = cells_of(config)
@@ -44,7 +44,7 @@ def sweep(
     left, started = [cell for cell in cells if cell.key not in done], time.monotonic()
     stderr.print(f"{len(cells)} cells, of which {len(left)} are left to run")
     if ray:
-        from fedskew.sweep.cluster import run_on_ray
+        from fedskew.lab.sweep.cluster import run_on_ray
 
         running = run_on_ray(ray, left, sources, device, workers or 1)
     else:
@@ -74,7 +74,7 @@ def sweep(
 
 
 def _sources(datasets: list[str], folder: Path, pairs: list[str]) -> dict[str, str | Path]:
-    from fedskew.sources import NAMES
+    from fedskew.lab.sources import NAMES
 
     sources: dict[str, str | Path] = {n: n if n in NAMES else folder / n for n in datasets}
     for name, _, path in (pair.partition("=") for pair in pairs):

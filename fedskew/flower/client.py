@@ -9,13 +9,13 @@ from flwr.clientapp import ClientApp
 
 from fedskew.flower.config import SITES_FILE, NodeConfig, Simulated, node_config, run_config
 from fedskew_client.app import client_app, scrub_errors
-from fedskew_client.devices import choose_device, make_repeatable
-from fedskew_client.policy import load_policy
+from fedskew_client.guard.policy import load_policy
+from fedskew_client.learners.torch.devices import choose_device, make_repeatable
 from fedskew_client.refusal import Refusal
 from fedskew_client.site import Site
-from fedskew_common.errors import InputError
-from fedskew_common.names import check_name, file_stem
-from fedskew_common.task import Task, load_task
+from fedskew_common.base.errors import InputError
+from fedskew_common.base.names import check_name, file_stem
+from fedskew_common.task.schema import Task, load_task
 
 log = logging.getLogger(__name__)
 

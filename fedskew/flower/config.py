@@ -7,11 +7,11 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field
 
-from fedskew_common.errors import InputError
-from fedskew_common.names import Name
-from fedskew_common.schema import Schema
+from fedskew_common.base.errors import InputError
+from fedskew_common.base.names import Name
+from fedskew_common.base.schema import Schema
 from fedskew_common.specs import SPECS, Spec, parse_params
-from fedskew_common.task import Task
+from fedskew_common.task.schema import Task
 
 SITES_FILE = "sites.json"
 

@@ -10,14 +10,15 @@ from flwr.serverapp import Grid, ServerApp
 from fedskew.cli.follow import check_out, event_line
 from fedskew.cli.show import show_result
 from fedskew.flower.config import SITES_FILE, RunConfig, Simulated, job_spec, run_config
-from fedskew.local_shards import drafted_task, local_sites, patient
-from fedskew_common.errors import FedskewError, InputError
-from fedskew_common.files import write_text
-from fedskew_common.names import file_stem
+from fedskew.local.sites import drafted_task, local_sites, patient
+from fedskew_common.base.errors import FedskewError, InputError
+from fedskew_common.base.files import write_text
+from fedskew_common.base.names import file_stem
+from fedskew_common.models.weights import SavedModel
 from fedskew_common.specs import Spec
-from fedskew_common.weights import SavedModel
-from fedskew_server.federation import Federation
-from fedskew_server.protocols import Assignment, Event, Outcome, check_spec, run_to_end, steps_of
+from fedskew_server.federation.federation import Federation
+from fedskew_server.jobs.protocol import Assignment, Event, Outcome, run_to_end
+from fedskew_server.jobs.registry import check_spec, steps_of
 
 app = ServerApp()
 

@@ -6,9 +6,9 @@ import time
 
 import pytest
 
-from fedskew.partitioning import partition
-from fedskew_common.kit import Kit, new_key_and_request
-from fedskew_server.core import open_members
+from fedskew.lab.partition.folder import partition
+from fedskew_common.wire.kit import Kit, new_key_and_request
+from fedskew_server.coordinator.core import open_members
 from tests.deploy.stack import FIRST_BUILD_SECONDS, Stack, eventually, require_stand_ins, run
 
 pytestmark = pytest.mark.timeout(FIRST_BUILD_SECONDS)

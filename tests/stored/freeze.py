@@ -13,16 +13,16 @@ import numpy as np
 import pandas as pd
 
 import fedskew
-from fedskew.embedded import embedded_server
-from fedskew.partitioning import partition
-from fedskew_client.policy import load_policy
+from fedskew.lab.partition.folder import partition
+from fedskew.local.embedded import embedded_server
+from fedskew_client.data import find_shards, read_shard
+from fedskew_client.guard.policy import load_policy
 from fedskew_common import __version__
-from fedskew_common.kit import new_key_and_request
-from fedskew_common.shards import find_shards, read_shard
-from fedskew_common.task import load_task
-from fedskew_server.service import Settings
+from fedskew_common.task.schema import load_task
+from fedskew_common.wire.kit import new_key_and_request
+from fedskew_server.coordinator.service import Settings
+from tests.client.guard.asking import score
 from tests.cluster import FEDSKEW, Clients, Gate
-from tests.privacy.asking import score
 from tests.support import sites_of
 
 POLICY = """version = 1

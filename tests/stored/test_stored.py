@@ -9,18 +9,18 @@ import pytest
 from safetensors.numpy import load_file
 
 import fedskew
-from fedskew.embedded import embedded_server
-from fedskew.sweep.config import load_config
-from fedskew.sweep.output import records_in, sweep_report
-from fedskew_client.policy import load_policy
+from fedskew.lab.partition import Manifest
+from fedskew.lab.sweep.config import load_config
+from fedskew.lab.sweep.output import records_in, sweep_report
+from fedskew.local.embedded import embedded_server
+from fedskew_client.data import find_shards, read_shard
+from fedskew_client.guard.policy import load_policy
 from fedskew_common import __version__
-from fedskew_common.kit import Kit
-from fedskew_common.partition import Manifest
-from fedskew_common.shards import find_shards, read_shard
-from fedskew_common.task import load_task
-from fedskew_server.service import Settings
+from fedskew_common.task.schema import load_task
+from fedskew_common.wire.kit import Kit
+from fedskew_server.coordinator.service import Settings
+from tests.client.guard.asking import score
 from tests.cluster import Clients
-from tests.privacy.asking import score
 from tests.support import sites_of
 
 SAMPLES = sorted(path.parent for path in Path(__file__).parent.glob("*/expected.json"))

@@ -8,11 +8,11 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
 from fedskew import Coordinator, FedskewError, InputError, JobError, MeasureSpec, TrainSpec
-from fedskew.embedded import embedded_server
-from fedskew_common.addresses import Address
-from fedskew_common.weights import SavedModel, weights_sha256
-from fedskew_server.database import Database, schema
-from fedskew_server.service import Settings
+from fedskew.local.embedded import embedded_server
+from fedskew_common.models.weights import SavedModel, weights_sha256
+from fedskew_common.wire.addresses import Address
+from fedskew_server.coordinator.service import Settings
+from fedskew_server.store.database import Database, schema
 from tests.cluster import Clients, scrape
 from tests.support import wait_until
 

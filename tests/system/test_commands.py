@@ -8,8 +8,8 @@ import psutil
 import pytest
 
 from fedskew.cli import main
-from fedskew_common.kit import Kit
-from fedskew_common.weights import SavedModel, weights_sha256
+from fedskew_common.models.weights import SavedModel, weights_sha256
+from fedskew_common.wire.kit import Kit
 from tests.cluster import FEDSKEW, free_port
 from tests.support import wait_until
 
@@ -19,7 +19,7 @@ def fedskew(monkeypatch, capsys, tmp_path):
     """Runs a command in this process. Returns its exit code, stdout and stderr."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("FEDSKEW_STATE", str(tmp_path / "server"))
-    monkeypatch.setattr("fedskew_common.logs.configure", lambda *_: None)
+    monkeypatch.setattr("fedskew_common.base.logs.configure", lambda *_: None)
 
     def run(*arguments):
         monkeypatch.setattr(sys, "argv", ["fedskew", *map(str, arguments)])

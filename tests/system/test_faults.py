@@ -8,9 +8,9 @@ import pytest
 from torch import nn
 
 from fedskew import Coordinator, FedskewError, JobError, LocalFederation, MeasureSpec, TrainSpec
-from fedskew.embedded import background_loop, embedded_server
+from fedskew.local.embedded import background_loop, embedded_server
 from fedskew_client.refusal import Cancelled
-from fedskew_server.service import Settings
+from fedskew_server.coordinator.service import Settings
 from tests.cluster import Clients, Gate, ServerProcess, comparable
 from tests.support import wait_until
 

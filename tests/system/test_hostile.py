@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 from flwr.app import Array, ConfigRecord
 
-from fedskew_client.connection import Connection
-from fedskew_common import wire
+from fedskew_client.link.connection import Connection
 from fedskew_common.specs import TrainSpec
+from fedskew_common.wire import frames
 from tests.cluster import scrape
 from tests.support import run_in_memory, sites_of
 
@@ -148,9 +148,9 @@ class Repeating(Connection):
     sent = ()
 
     async def _write_reply(self, call, message_id):
-        frames = list(wire.chunks(message_id, self._work[message_id].reply.result()))
-        self.sent = [*self.sent, *frames]
-        for frame in [*self.sent, *frames]:
+        own = list(frames.chunks(message_id, self._work[message_id].reply.result()))
+        self.sent = [*self.sent, *own]
+        for frame in [*self.sent, *own]:
             await call.write(frame)
 
 

@@ -11,11 +11,11 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes
 
 from fedskew import FedskewError, InputError
-from fedskew_client import check, connection
-from fedskew_client.check import Unreachable, check_membership, check_route, diagnose
-from fedskew_common import wire
-from fedskew_common.addresses import Address
-from fedskew_common.kit import (
+from fedskew_client.link import check, connection
+from fedskew_client.link.check import Unreachable, check_membership, check_route, diagnose
+from fedskew_common.wire import frames
+from fedskew_common.wire.addresses import Address
+from fedskew_common.wire.kit import (
     certificate_pem,
     key_pem,
     new_key,
@@ -23,7 +23,7 @@ from fedskew_common.kit import (
     read_certificate,
     subject,
 )
-from fedskew_server.authority import Authority
+from fedskew_server.store.authority import Authority
 from tests.cluster import free_port, spawn
 from tests.support import wait_until
 
@@ -53,17 +53,17 @@ def test_a_site_can_keep_its_key(coordinator, clients, shards):
 
 def test_no_certificate_is_refused(clients):
     kit = clients.route("site").kit
-    hello = wire.Hello(version="", device="", instance="", probe=True).model_dump_json().encode()
+    hello = frames.Hello(version="", device="", instance="", probe=True).model_dump_json().encode()
 
     def greet(*identity):
         credentials = grpc.ssl_channel_credentials(kit.ca.encode(), *identity)
         with grpc.secure_channel(
             kit.server, credentials, [("grpc.enable_http_proxy", 0)]
         ) as channel:
-            frames = iter([wire.Frame(wire.Kind.HELLO, payload=hello).encode()])
-            return wire.Frame.decode(channel.stream_unary(wire.PATH)(frames, timeout=30)).kind
+            sent = iter([frames.Frame(frames.Kind.HELLO, payload=hello).encode()])
+            return frames.Frame.decode(channel.stream_unary(frames.PATH)(sent, timeout=30)).kind
 
-    assert greet(kit.key.encode(), kit.certificate.encode()) is wire.Kind.WELCOME
+    assert greet(kit.key.encode(), kit.certificate.encode()) is frames.Kind.WELCOME
     with pytest.raises(grpc.RpcError, match="UNAVAILABLE"):
         greet()
 
@@ -100,14 +100,14 @@ def test_a_second_client_under_one_name_is_told_so(coordinator, clients, shards,
 
 
 def test_another_wire_version_is_told_what_to_install(clients, shards, monkeypatch):
-    encode = wire.Frame.encode
-    monkeypatch.setattr(wire.Frame, "encode", lambda frame: b"\x09" + encode(frame)[1:])
+    encode = frames.Frame.encode
+    monkeypatch.setattr(frames.Frame, "encode", lambda frame: b"\x09" + encode(frame)[1:])
     with pytest.raises(FedskewError, match=r"wire version 9.*Install the server's version"):
         spawn(clients.connection("site", shards["client-00"]).run(60)).result(60)
 
 
 def test_a_certificate_is_renewed_before_it_expires(clients, shards, monkeypatch):
-    monkeypatch.setattr("fedskew_server.streams._RENEWAL_CHECK_SECONDS", 0.1)
+    monkeypatch.setattr("fedskew_server.grid.streams._RENEWAL_CHECK_SECONDS", 0.1)
     route = clients.route("site", days=6 / 86_400)
     clients.start("site", shards["client-00"])
     wait_until(lambda: route.certificate != route.kit.certificate)

@@ -8,9 +8,9 @@ from fastapi import APIRouter, Depends, Query, Request
 from fastapi.responses import FileResponse, HTMLResponse
 from pydantic import Field
 
-from fedskew_common.errors import InputError
-from fedskew_common.kit import Kit
-from fedskew_common.names import Name
+from fedskew_common.base.errors import InputError
+from fedskew_common.base.names import Name
+from fedskew_common.base.schema import Schema
 from fedskew_common.results import (
     ClientStatus,
     Job,
@@ -19,9 +19,9 @@ from fedskew_common.results import (
     RecommendResult,
     TrainResult,
 )
-from fedskew_common.schema import Schema
 from fedskew_common.specs import Spec
-from fedskew_server.core import Core
+from fedskew_common.wire.kit import Kit
+from fedskew_server.coordinator.core import Core
 from fedskew_server.pages.jobs import TITLES, job_sections
 from fedskew_server.pages.render import report
 from fedskew_server.strategies import find_strategy, strategy_names

@@ -14,13 +14,13 @@ from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from fedskew_common import __version__
-from fedskew_common.errors import FedskewError, InputError
-from fedskew_common.weights import MAX_MODEL_BYTES
+from fedskew_common.base.errors import FedskewError, InputError
+from fedskew_common.models.weights import MAX_MODEL_BYTES
 from fedskew_server.coordinator import api, dashboard, sessions
+from fedskew_server.coordinator.core import Core
 from fedskew_server.coordinator.gauges import Gauges
-from fedskew_server.core import Core
-from fedskew_server.database import Conflict, NotFound
 from fedskew_server.pages.render import assets
+from fedskew_server.store.database import Conflict, NotFound
 
 MAX_BODY_BYTES = 2**20
 

@@ -6,16 +6,16 @@ from urllib.parse import urlencode
 from fastapi import APIRouter, Depends, Query, Request, Response
 from fastapi.responses import RedirectResponse
 
-from fedskew_common.errors import InputError
+from fedskew_common.base.errors import InputError
 from fedskew_common.results import Round
 from fedskew_common.specs import TrainSpec
-from fedskew_common.spreadsheet import csv_text
 from fedskew_server.coordinator import api, forms
 from fedskew_server.coordinator.api import Server
 from fedskew_server.coordinator.sessions import page, posted, signed_in
+from fedskew_server.jobs.train.blocks import comparison, strategy_label
 from fedskew_server.pages.federation import client_section, overview
 from fedskew_server.pages.jobs import TITLES, job_sections, main_table
-from fedskew_server.pages.training import comparison, strategy_label
+from fedskew_server.pages.spreadsheet import csv_text
 
 _JOBS_A_PAGE = 20
 _MEASUREMENTS_SHOWN = 100

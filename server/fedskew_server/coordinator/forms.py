@@ -6,10 +6,10 @@ from typing import Any, Literal, get_args, get_origin
 
 from pydantic import ValidationError
 
-from fedskew_common.errors import InputError
+from fedskew_common.base.errors import InputError
 from fedskew_common.specs import SPECS, Spec, parse_params
+from fedskew_server.jobs.registry import check_spec
 from fedskew_server.pages.blocks import Table
-from fedskew_server.protocols import check_spec
 from fedskew_server.strategies import STRATEGIES, strategy_names
 from fedskew_server.strategies.base import StrategyParams
 

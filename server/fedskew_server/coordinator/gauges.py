@@ -8,7 +8,7 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from fedskew_common.results import JobState
-from fedskew_server.core import Core
+from fedskew_server.coordinator.core import Core
 
 BASELINE_MEASUREMENTS = 30
 

@@ -7,7 +7,7 @@ from urllib.parse import parse_qsl
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
 
-from fedskew_common.tickets import issue_ticket, signature, ticket_is_valid
+from fedskew_server.coordinator.tickets import issue_ticket, signature, ticket_is_valid
 from fedskew_server.pages.render import render
 
 SESSION_SECONDS = 12 * 3600

@@ -12,18 +12,18 @@ from fedskew_common.results import (
     Round,
     TrainResult,
 )
-from fedskew_common.scores import Scores
 from fedskew_common.specs import MeasureSpec
-from fedskew_server.pages.blocks import Block, Section, Table, Text
-from fedskew_server.pages.measurement import heat_map, measurement_sections
-from fedskew_server.pages.training import (
+from fedskew_common.task.scores import Scores
+from fedskew_server.jobs.measure.blocks import heat_map, measurement_sections
+from fedskew_server.jobs.train.blocks import (
     client_scores,
     race_chart,
     race_section,
     strategy_label,
     training_sections,
 )
-from fedskew_server.store import Store
+from fedskew_server.pages.blocks import Block, Section, Table, Text
+from fedskew_server.store.jobs import Store
 
 TITLES = {"measure": "Measurement", "train": "Training", "recommend": "Recommendation"}
 RESULTS: dict[str, type[MeasureResult | TrainResult | RecommendResult]] = {

@@ -1,7 +1,7 @@
 """The strategies that a job can name."""
 
-from fedskew_common.errors import InputError
-from fedskew_common.plugins import find_plugins, load_plugin
+from fedskew_common.base.errors import InputError
+from fedskew_common.base.plugins import find_plugins, load_plugin
 from fedskew_server.strategies.augment import Augment
 from fedskew_server.strategies.base import Strategy
 from fedskew_server.strategies.clustered import Clustered

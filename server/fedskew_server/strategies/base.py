@@ -6,11 +6,11 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 
-from fedskew_common.errors import JobError
-from fedskew_common.schema import Schema
+from fedskew_common.base.errors import JobError
+from fedskew_common.base.schema import Schema
+from fedskew_common.models.state import State
+from fedskew_common.models.weights import Layout, Weights, layout_bytes
 from fedskew_common.specs import LocalTraining
-from fedskew_common.state import State
-from fedskew_common.weights import Layout, Weights, layout_bytes
 
 MAX_HELD_BYTES = 4 * 2**30
 

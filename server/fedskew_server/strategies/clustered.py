@@ -1,10 +1,10 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
-from fedskew_common.errors import JobError
-from fedskew_common.names import split_names
-from fedskew_common.state import State
-from fedskew_common.weights import Weights
+from fedskew_common.base.errors import JobError
+from fedskew_common.base.names import split_names
+from fedskew_common.models.state import State
+from fedskew_common.models.weights import Weights
 from fedskew_server.strategies.base import Losses, Mean, Strategy, StrategyParams, Update, conform
 
 

@@ -1,6 +1,6 @@
 from collections.abc import Iterator
 
-from fedskew_common.state import State
+from fedskew_common.models.state import State
 from fedskew_server.strategies.base import Mean, Strategy, Update, conform, parameters_of
 
 

@@ -9,12 +9,12 @@ import numpy as np
 from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDict
 from flwr.serverapp.strategy import FedAvg
 
-from fedskew_common.errors import JobError
-from fedskew_common.flower_internals import allow_messages
-from fedskew_common.records import to_record
-from fedskew_common.state import State
-from fedskew_common.weights import Layout, Weights
-from fedskew_server.memory import MemoryGrid
+from fedskew_common.base.errors import JobError
+from fedskew_common.models.state import State
+from fedskew_common.models.weights import Layout, Weights
+from fedskew_common.wire.flower_internals import allow_messages
+from fedskew_common.wire.records import to_record
+from fedskew_server.grid.memory import MemoryGrid
 from fedskew_server.strategies.base import Strategy, Update, average, conform, parameters_of
 
 _ARRAYS = np.ndarray | np.generic

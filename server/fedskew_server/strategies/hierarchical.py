@@ -4,8 +4,8 @@ from typing import ClassVar
 import numpy as np
 from pydantic import Field
 
-from fedskew_common.state import State
-from fedskew_common.weights import Weights
+from fedskew_common.models.state import State
+from fedskew_common.models.weights import Weights
 from fedskew_server.strategies.base import StrategyParams, Update, parameters_of
 from fedskew_server.strategies.clustered import Grouped, grouped
 

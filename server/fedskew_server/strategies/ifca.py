@@ -1,6 +1,6 @@
 from pydantic import Field
 
-from fedskew_common.state import State
+from fedskew_common.models.state import State
 from fedskew_server.strategies.base import Losses
 from fedskew_server.strategies.hierarchical import Hierarchical, WarmupParams
 

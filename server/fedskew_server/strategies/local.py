@@ -1,7 +1,7 @@
 from collections.abc import Iterator
 
-from fedskew_common.state import State
-from fedskew_common.weights import Layout
+from fedskew_common.models.state import State
+from fedskew_common.models.weights import Layout
 from fedskew_server.strategies.base import Strategy, Update
 
 

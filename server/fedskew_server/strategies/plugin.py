@@ -6,7 +6,7 @@ from typing import Any
 from flwr.serverapp import strategy as flower
 from pydantic import create_model
 
-from fedskew_common.plugins import PluginError
+from fedskew_common.base.plugins import PluginError
 from fedskew_server.strategies.base import Strategy, StrategyParams
 from fedskew_server.strategies.flower import FlowerStrategy
 

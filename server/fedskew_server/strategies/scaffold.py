@@ -2,8 +2,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from fedskew_common.state import State
-from fedskew_common.weights import Layout, Weights
+from fedskew_common.models.state import State
+from fedskew_common.models.weights import Layout, Weights
 from fedskew_server.strategies.base import Mean, Strategy, Update, conform, parameters_of
 
 

@@ -1,0 +1,219 @@
+"""Shards as numpy arrays, in memory or in an npz file. This needs numpy alone."""
+
+import math
+import zipfile
+import zlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedskew_client.data.contents import (
+    Contents,
+    listed,
+    multi_label,
+    number_groups,
+    unknown_class,
+)
+from fedskew_client.data.holdout import Numbers
+from fedskew_client.data.limits import MAX_ARRAY_BYTES, MAX_ROWS, require_at_most
+from fedskew_client.data.shard import Part, Shard
+from fedskew_common.base.errors import InputError, ShardError, TaskMismatch
+from fedskew_common.base.files import replacing
+from fedskew_common.task.schema import MAX_CLASSES, MAX_COLUMNS, MAX_SIDE, Task, fold
+
+Arrays = Mapping[str, NDArray[Any]]
+
+VERSION = 1
+_SUFFIXES = ("", "_train", "_test")
+_MISFIT = "its shard does not have the task's shape"
+
+
+def load_npz(path: Path, by: str | None = None) -> Arrays:
+    stems = ["x", "y", "groups", *([by] if by else [])]
+    wanted = {"version", "classes", *(stem + suffix for stem in stems for suffix in _SUFFIXES)}
+    arrays, size = {}, 0
+    try:
+        with zipfile.ZipFile(path) as archive:
+            names = [name.removesuffix(".npy") for name in archive.namelist()]
+            for name in sorted(wanted.intersection(names)):
+                with archive.open(f"{name}.npy") as member:
+                    size += _declared_bytes(member)
+                    require_at_most(size, MAX_ARRAY_BYTES, "bytes of arrays", path)
+                    member.seek(0)
+                    arrays[name] = np.lib.format.read_array(member, allow_pickle=False)
+    except ShardError:
+        raise
+    except (ValueError, KeyError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        raise ShardError(
+            f"{path} is not an npz file of plain arrays ({error}). "
+            "Save it again with numpy.savez, without arrays of objects."
+        ) from None
+    if "x" not in arrays and "x_train" not in arrays:
+        raise ShardError(
+            f"{path} holds {listed(names) or 'nothing'}. "
+            "It needs x and y, or x_train, y_train, x_test and y_test."
+        )
+    if "version" in arrays and arrays["version"].tolist() != VERSION:
+        raise ShardError(f"{path} is in a newer format than this fedskew reads. Upgrade fedskew.")
+    return arrays
+
+
+def save_npz(shard: Shard, path: Path) -> None:
+    arrays: dict[str, Any] = {"version": VERSION}
+    if not shard.task.numbered:
+        arrays["classes"] = np.array(shard.task.classes)
+    for suffix, part in (("_train", shard.train), ("_test", shard.test)):
+        arrays |= {f"x{suffix}": part.x[np.arange(len(part))], f"y{suffix}": part.y}
+        if part.groups is not None:
+            arrays[f"groups{suffix}"] = part.groups
+    with replacing(path) as scratch, scratch.open("wb") as file:
+        np.savez(file, **arrays)
+
+
+def from_arrays(arrays: Arrays, task: Task | None = None, source: object = "The data") -> Shard:
+    """A shard from arrays that are named as in an npz file."""
+    return array_contents(arrays, task, source).shard(source)
+
+
+def array_contents(
+    arrays: Arrays, task: Task | None, source: object, by: str | None = None
+) -> Contents:
+    suffixes = ["_train", "_test"] if "x_train" in arrays else [""]
+    xs = [checked_rows(_member(arrays, f"x{s}", source), source) for s in suffixes]
+
+    def beside_rows(stem: str) -> list[NDArray[Any]]:
+        found = [_member(arrays, stem + suffix, source) for suffix in suffixes]
+        for suffix, x, values in zip(suffixes, xs, found, strict=True):
+            if values.shape[:1] != (len(x),) or (stem != "y" and values.ndim != 1):
+                raise ShardError(
+                    f"{source}: x{suffix} has {len(x):,} rows, but {stem}{suffix} has shape "
+                    f"{values.shape}. Give one value a row."
+                )
+        return found
+
+    ys = [_class_numbers(y, source) for y in beside_rows("y")]
+    highest = max(int(y.max(initial=0)) for y in ys)
+    names = [str(name) for name in np.ravel(arrays.get("classes", []))]
+    if names and highest >= len(names):
+        raise ShardError(f"{source}: y goes up to {highest}, but classes has {len(names)} names.")
+    task = task or _implied_task(xs[0], names, highest, source)
+    if task.numbered:
+        task = task.widened(max(highest + 1, len(task.classes)))
+    else:
+        ys = [_renumbered(y, names, task, source) for y in ys]
+    xs = [fitted(x, task, source) for x in xs]
+    grouped = any(f"groups{suffix}" in arrays for suffix in suffixes)
+    groups = number_groups(*beside_rows("groups")) if grouped else [None] * len(xs)
+    owners = [values.astype(str) for values in beside_rows(by)] if by else None
+    parts = [Part(*part) for part in zip(xs, ys, groups, strict=True)]
+    return Contents(task, parts, owners, _missing(xs, task))
+
+
+def checked_rows(x: NDArray[Any], source: object) -> NDArray[Any]:
+    """Images as uint8 NHWC, or a table as float32."""
+    if x.ndim == 2 and x.dtype.kind in "biuf":
+        require_at_most(len(x), MAX_ROWS, "rows", source)
+        require_at_most(x.shape[1], MAX_COLUMNS, "columns", source)
+        with np.errstate(over="ignore"):
+            x = x.astype(np.float32, copy=False)
+        if np.isinf(x).any():
+            row, column = np.argwhere(np.isinf(x))[0]
+            raise ShardError(
+                f"{source}: x[{row}, {column}] is infinite or too large. Use NaN for no value."
+            )
+        return x
+    images = x[..., None] if x.ndim == 3 else x
+    if images.ndim != 4 or images.dtype != np.uint8 or images.shape[3] not in (1, 3):
+        raise ShardError(
+            f"{source}: x is {x.dtype} with shape {x.shape}. It must be a table of numbers, or "
+            "uint8 images (0 to 255) as NHW, or as NHWC with 1 or 3 channels last."
+        )
+    require_at_most(len(images), MAX_ROWS, "rows", source)
+    require_at_most(max(images.shape[1:3]), MAX_SIDE, "pixels a side", source)
+    return images
+
+
+def fitted(x: NDArray[Any], task: Task, source: object) -> NDArray[Any]:
+    """Checked rows in the task's shape."""
+    if (x.ndim == 4) != (task.kind == "image") or (x.ndim == 2 and x.shape[1:] != task.input_shape):
+        raise TaskMismatch(
+            f"{source}: x has rows of shape {x.shape[1:]}, but the {task.kind} task needs "
+            f"{task.input_shape}. Use the task that was made for this data.",
+            _MISFIT,
+        )
+    if x.ndim == 2 or (x.shape[3], *x.shape[1:3]) == task.input_shape:
+        return x
+    from fedskew_client.data.images import refit
+
+    require_at_most(len(x) * math.prod(task.input_shape), MAX_ARRAY_BYTES, "bytes", source)
+    return refit(x, task)
+
+
+def _declared_bytes(member: Any) -> int:
+    """What an npy header asks for, which may be far more than the file holds."""
+    npy = np.lib.format
+    first = npy.read_magic(member) == (1, 0)
+    shape, _, dtype = (npy.read_array_header_1_0 if first else npy.read_array_header_2_0)(member)
+    return math.prod(shape) * dtype.itemsize
+
+
+def _member(arrays: Arrays, name: str, source: object) -> NDArray[Any]:
+    if name not in arrays:
+        raise ShardError(f"{source} has no array named {name!r}. Save it with one.")
+    return np.asarray(arrays[name])
+
+
+def _class_numbers(y: NDArray[Any], source: object) -> Numbers:
+    if y.dtype.kind not in "biuf" or y.ndim > 2:
+        raise ShardError(f"{source}: y must hold class numbers. Put their names in `classes`.")
+    if y.ndim == 2 and y.shape[1] != 1:
+        if not (np.isin(y, (0, 1)).all() and (y.sum(axis=1) == 1).all()):
+            raise multi_label(f"{source}: y has {y.shape[1]} columns, and is not one-hot")
+        y = y.argmax(axis=1)
+    values = y.ravel().astype(np.float64)
+    wrong = ~((values >= 0) & (values < MAX_CLASSES) & (values == np.floor(values)))
+    if wrong.any():
+        raise ShardError(
+            f"{source}: y[{wrong.argmax()}] is {values[wrong.argmax()]:g}. "
+            f"Class numbers are whole, from 0 to {MAX_CLASSES - 1:,}."
+        )
+    return values.astype(np.int64)
+
+
+def _implied_task(x: NDArray[Any], names: list[str], highest: int, source: object) -> Task:
+    values: dict[str, Any] = {"classes": names or list(range(highest + 1)), "numbered": not names}
+    if x.ndim == 4:
+        values |= {"kind": "image", "size": x.shape[1:3], "channels": x.shape[3]}
+    else:
+        values |= {"kind": "table", "columns": [{"name": at} for at in range(x.shape[1])]}
+    try:
+        return Task.parse(values, str(source))
+    except InputError as error:
+        raise ShardError(str(error)) from None
+
+
+def _renumbered(y: Numbers, names: list[str], task: Task, source: object) -> Numbers:
+    """Match classes by name. Bare numbers are positions, unless the task's labels are numbers."""
+    numbers = task.class_numbers()
+    if not names:
+        by_name = any(label.isdigit() for label in numbers)
+        names = [] if by_name else list(task.classes)
+        names += [str(number) for number in range(len(names), int(y.max(initial=0)) + 1)]
+    renumbered: Numbers = np.array([numbers.get(fold(name), -1) for name in names])[y]
+    if (renumbered < 0).any():
+        row = renumbered.argmin()
+        raise unknown_class(f"{source}, y[{row}]", names[y[row]], task.classes)
+    return renumbered
+
+
+def _missing(xs: list[NDArray[Any]], task: Task) -> dict[str, int]:
+    if task.kind == "image":
+        return {}
+    counts = np.sum([np.isnan(x).sum(axis=0) for x in xs], axis=0)
+    if counts[task.numeric_features :].any():
+        raise TaskMismatch("x has NaN where the task has one-hot categories. Use zeros.", _MISFIT)
+    names = [column.name for column in task.columns if column.type == "number"]
+    return {name: int(count) for name, count in zip(names, counts, strict=False) if count}

@@ -1,0 +1,121 @@
+"""What each format's reader gives, and the steps from there to a shard."""
+
+import hashlib
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Protocol, runtime_checkable
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedskew_client.data.holdout import Numbers, hold_out
+from fedskew_client.data.shard import Part, Rows, Shard
+from fedskew_common.base.errors import ShardError, TaskMismatch
+from fedskew_common.task.schema import Task
+
+TEST_SHARE = 0.25
+
+
+@runtime_checkable
+class Streamed(Rows, Protocol):
+    """Rows that stay on disk."""
+
+    def subset(self, positions: Numbers) -> Rows: ...
+
+    def digest(self) -> bytes: ...
+
+
+@dataclass(frozen=True)
+class Contents:
+    task: Task
+    parts: list[Part]
+    """A training and a test part, or one part that is yet to be split."""
+    owners: list[NDArray[np.str_]] | None = None
+    """For each part, every row's value in the column that a partition goes by."""
+    missing: dict[str, int] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+
+    def with_test_part(self, source: object) -> "Contents":
+        if len(self.parts) == 2:
+            return self
+        (whole,) = self.parts
+        strata = whole.y
+        if self.owners:
+            by_owner = np.unique(self.owners[0], return_inverse=True)[1] * len(self.task.classes)
+            strata = np.unique(by_owner + whole.y, return_inverse=True)[1]
+        sides = hold_out(strata, whole.groups, TEST_SHARE, "test")
+        if not len(sides[1]):
+            unit = "labelled rows" if whole.groups is None else "groups"
+            raise ShardError(
+                f"{source} has fewer than two {unit}. It needs one to train on and one to test on.",
+                "its shard has too few rows",
+            )
+        owners = [self.owners[0][side] for side in sides] if self.owners else None
+        parts = [take(whole, side) for side in sides]
+        return Contents(self.task, parts, owners, self.missing, self.warnings)
+
+    def shard(self, source: object) -> Shard:
+        train, test = self.with_test_part(source).parts
+        if not len(train) or not len(test):
+            empty = "test" if len(train) else "training"
+            raise ShardError(
+                f"{source} has no {empty} rows. Add some, or give all rows as one part.",
+                f"its shard has no {empty} rows",
+            )
+        warnings = list(self.warnings)
+        both = 0
+        if train.groups is not None and test.groups is not None:
+            ours, theirs = number_groups(train.groups, test.groups)
+            train, test = replace(train, groups=ours), replace(test, groups=theirs)
+            both = len(np.intersect1d(ours, theirs))
+        if both:
+            warnings.append(
+                f"Groups in both the training and the test part: {both}. Scores will flatter."
+            )
+        return Shard(self.task, train, test, _sha256(train, test), self.missing, warnings)
+
+
+def take(part: Part, positions: Numbers) -> Part:
+    x = part.x.subset(positions) if isinstance(part.x, Streamed) else part.x[positions]
+    return Part(x, part.y[positions], None if part.groups is None else part.groups[positions])
+
+
+def number_groups(*parts: NDArray[Any]) -> list[Numbers]:
+    """Number ids in order of appearance, so that their spelling and type do not matter."""
+    _, first, inverse = np.unique(np.concatenate(parts), return_index=True, return_inverse=True)
+    numbers = np.argsort(np.argsort(first))[inverse]
+    return np.split(numbers, np.cumsum([len(part) for part in parts])[:-1])
+
+
+def listed(names: Iterable[object], most: int = 12) -> str:
+    shown = [repr(str(name)) for name in names]
+    more = f" and {len(shown) - most:,} more" if len(shown) > most else ""
+    return ", ".join(shown[:most]) + more
+
+
+def unknown_class(where: str, label: str, classes: Sequence[str]) -> ShardError:
+    return TaskMismatch(
+        f"{where}: {label!r} is not one of the task's classes ({listed(classes)}). "
+        "Correct it, or add it to the task's classes or aliases.",
+        "its shard has a label that is not among the task's classes",
+    )
+
+
+def multi_label(evidence: str) -> ShardError:
+    return TaskMismatch(
+        f"{evidence}. Multi-label data is not supported: give each row one class, "
+        "or run one yes/no task for each label.",
+        "its shard is multi-label",
+    )
+
+
+def _sha256(*parts: Part) -> str:
+    digest = hashlib.sha256()
+    for part in parts:
+        for values in (part.x, part.y, part.groups):
+            if isinstance(values, np.ndarray):
+                digest.update(f"{values.dtype}{values.shape}".encode())
+                digest.update(np.ascontiguousarray(values).data)
+            elif isinstance(values, Streamed):
+                digest.update(values.digest())
+    return digest.hexdigest()

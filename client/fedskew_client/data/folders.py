@@ -1,0 +1,200 @@
+"""Image folders: a folder a class, with or without train/ and test/ above them."""
+
+import filecmp
+import math
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import ImageOps
+
+from fedskew_client.data.contents import Contents, multi_label, number_groups, unknown_class
+from fedskew_client.data.images import ImageFiles, is_deep, opened
+from fedskew_client.data.limits import MAX_ROWS, require_at_most
+from fedskew_client.data.paths import IMAGES, entries, files_under, refuse_dicom
+from fedskew_client.data.shard import Part, Rows
+from fedskew_client.data.spelling import gathered, spellings
+from fedskew_common.base.errors import InputError, ShardError, TaskMismatch
+from fedskew_common.task.schema import Task, fold
+
+# A folder whose pixels would take more than this is streamed from disk.
+IN_MEMORY_BYTES = 2**30
+_DRAFT_SAMPLE = 200
+_DRAFT_SIDE = 224
+_TRAIN = {"train", "training"}
+_TEST = {"test", "testing"}
+_VALIDATION = {"val", "valid", "validation"}
+
+
+@dataclass(frozen=True)
+class _File:
+    path: Path
+    folder: Path
+    """Its class's."""
+
+
+def folder_contents(path: Path, task: Task, by: str | None) -> Contents:
+    listing, warnings = _list(path)
+    known = task.class_numbers()
+    everything = [file for files in listing for file in files]
+    for file in everything:
+        if fold(file.folder.name) not in known:
+            raise unknown_class(str(file.folder), file.folder.name, task.classes)
+    _refuse_copies(everything, known)
+    ids = [_matched(files, task.group) for files in listing] if task.group else None
+    groups = number_groups(*ids) if ids else [None] * len(listing)
+    owners = [_matched(files, by) for files in listing] if by else None
+    parts = []
+    for files, group in zip(listing, groups, strict=True):
+        y = np.array([known[fold(file.folder.name)] for file in files], dtype=np.int64)
+        parts.append(Part(_rows([file.path for file in files], task, len(everything)), y, group))
+    return Contents(task, parts, owners, warnings=warnings)
+
+
+def image_inputs(path: Path, task: Task) -> tuple[Rows, list[str]]:
+    if not path.is_dir():
+        return _rows([path], task, 1), [path.name]
+    paths = _images_under(path, [])
+    if not paths:
+        raise ShardError(f"{path} holds no images. Check the path.")
+    return _rows(paths, task, len(paths)), [file.relative_to(path).as_posix() for file in paths]
+
+
+def draft_images(
+    paths: Sequence[Path], group: str | None = None, aliases: Mapping[str, Sequence[str]] = {}
+) -> tuple[Task, list[str]]:
+    sites = [[file for files in _list(path)[0] for file in files] for path in paths]
+    sizes: Counter[tuple[int, int]] = Counter()
+    colour, extremes = False, []
+    for files in sites:
+        if group:
+            _matched(files, group)
+        for file in files[:: math.ceil(len(files) / _DRAFT_SAMPLE)]:
+            with opened(file.path) as stored:
+                image = ImageOps.exif_transpose(stored)
+                sizes[image.height, image.width] += 1
+                if is_deep(image):
+                    pixels = np.nan_to_num(np.asarray(image))
+                    extremes += [float(pixels.min()), float(pixels.max())]
+                elif not colour:
+                    colour = bool(np.ptp(np.asarray(image.convert("RGB")), axis=2).any())
+    common = max(sorted(sizes), key=sizes.__getitem__)
+    size = [max(round(side * min(_DRAFT_SIDE / max(common), 1)), 1) for side in common]
+    labels = spellings(Counter(file.folder.name for files in sites for file in files))
+    values: dict[str, object] = {
+        "kind": "image",
+        "classes": gathered(labels, aliases),
+        "size": size,
+        "channels": 3 if colour else 1,
+        "group": group,
+        "aliases": aliases,
+    }
+    warnings = []
+    if list(sizes) != [tuple(size)]:
+        warnings.append(f"Images are resized to {size[0]} high by {size[1]} wide.")
+    if extremes:
+        low, high = min(*extremes, 0), max(extremes)
+        high = 2 ** math.ceil(math.log2(max(high, 1) + 1)) - 1
+        values["pixel_range"] = (low, high)
+        warnings.append(
+            f"Images of more than 8 bits are scaled from {low:g} (black) to {high} (white), "
+            "judging by a sample. Check pixel_range in the task."
+        )
+    return Task.parse(values, "The drafted task"), warnings
+
+
+def _rows(paths: list[Path], task: Task, total: int) -> Rows:
+    files = ImageFiles(paths, task)
+    if total * math.prod(task.input_shape) <= IN_MEMORY_BYTES:
+        return files[np.arange(len(files))]
+    files.check()
+    return files
+
+
+def _list(root: Path) -> tuple[list[list[_File]], list[str]]:
+    """The images of each part, and warnings."""
+    skipped: list[Path] = []
+    folders = [entry for entry in entries(root) if entry.is_dir()]
+    names = {fold(folder.name) for folder in folders}
+    parts = [[root]]
+    warnings = []
+    if names & _TRAIN:
+        if strays := [f for f in folders if fold(f.name) not in _TRAIN | _TEST | _VALIDATION]:
+            raise ShardError(f"{strays[0]} is beside train/, and is not test/. Move it.")
+        held = _TEST if names & _TEST else _VALIDATION
+        parts = [[f for f in folders if (fold(f.name) in held) == side] for side in (False, True)]
+        if names & _TEST and names & _VALIDATION:
+            warnings.append("The validation folder counts as training images.")
+    listing = [[file for top in tops for file in _classes(top, skipped)] for tops in parts if tops]
+    if not any(listing):
+        raise ShardError(
+            f"{root} has no images in class folders. Lay it out as CLASS/IMAGE.png, or as "
+            "train/CLASS/IMAGE.png and test/CLASS/IMAGE.png.",
+            "its shard is empty",
+        )
+    require_at_most(sum(map(len, listing)), MAX_ROWS, "images", root)
+    if skipped:
+        warnings.append(
+            f"Files that are not images are skipped: {len(skipped):,}, as {skipped[0]}."
+        )
+    return listing, warnings
+
+
+def _classes(top: Path, skipped: list[Path]) -> list[_File]:
+    files = []
+    for entry in sorted(entries(top), key=lambda entry: fold(entry.name)):
+        if entry.is_dir():
+            files += [_File(path, entry) for path in _images_under(entry, skipped)]
+        elif entry.suffix.lower() in IMAGES:
+            raise ShardError(
+                f"{entry} is in no class folder. Move each image to a folder named for its class.",
+                "its shard has images outside class folders",
+            )
+        else:
+            refuse_dicom(entry)
+    return files
+
+
+def _images_under(folder: Path, skipped: list[Path]) -> list[Path]:
+    images = []
+    for path in files_under(folder):
+        if path.suffix.lower() in IMAGES:
+            images.append(path)
+        elif path.suffix.lower() in (".heic", ".avif", ".jp2", ".nii", ".svs"):
+            raise ShardError(f"{path} is in a format that fedskew does not read. Save it as PNG.")
+        else:
+            refuse_dicom(path)
+            skipped.append(path)
+    return images
+
+
+def _refuse_copies(files: list[_File], known: dict[str, int]) -> None:
+    """Folders express multi-label data by having one file under several classes."""
+    first: dict[str, _File] = {}
+    for file in files:
+        other = first.setdefault(file.path.name, file)
+        differ = known[fold(other.folder.name)] != known[fold(file.folder.name)]
+        if differ and filecmp.cmp(other.path, file.path, shallow=False):
+            raise multi_label(f"{other.path} and {file.path} are one image under two classes")
+
+
+def _matched(files: list[_File], pattern: str) -> NDArray[np.str_]:
+    """What the pattern, or its first parentheses, finds in each path below its class folder."""
+    try:
+        search = re.compile(pattern).search
+    except re.error as error:
+        raise InputError(f"{pattern!r} is not a regular expression: {error}.") from None
+    found = []
+    for file in files:
+        match = search(file.path.relative_to(file.folder).as_posix())
+        if not match:
+            raise TaskMismatch(
+                f"{file.path} does not match the pattern {pattern!r}. Rename it, or widen that.",
+                "one of its file names does not match the grouping pattern",
+            )
+        found.append(fold(match[1 if match.lastindex else 0] or ""))
+    return np.array(found, dtype=str)

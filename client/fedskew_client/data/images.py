@@ -1,0 +1,136 @@
+"""Image files as the task's pixels."""
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from fedskew_client.data.holdout import Numbers
+from fedskew_client.data.limits import MAX_PIXELS, require_at_most
+from fedskew_client.data.paths import refuse_dicom
+from fedskew_common.base.errors import ShardError, TaskMismatch
+from fedskew_common.task.schema import Task
+
+Pixels = NDArray[np.uint8]
+
+_FORMATS = ["PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM"]
+
+
+@dataclass(frozen=True)
+class ImageFiles:
+    """Images that are decoded when they are asked for."""
+
+    paths: Sequence[Path]
+    task: Task
+
+    def __len__(self) -> int:
+        return len(self.paths)
+
+    def __getitem__(self, positions: Numbers, /) -> Pixels:
+        rows = _blank(len(positions), self.task)
+        for row, position in zip(rows, positions, strict=True):
+            row[...] = decode(self.paths[position], self.task)
+        return rows
+
+    def subset(self, positions: Numbers) -> "ImageFiles":
+        return ImageFiles([self.paths[position] for position in positions], self.task)
+
+    def check(self) -> None:
+        """Find what headers can show, before a job comes to depend on these files."""
+        for path in self.paths:
+            with opened(path) as image:
+                if is_deep(image):
+                    _pixel_range(path, self.task)
+
+    def digest(self) -> bytes:
+        digest = hashlib.sha256(f"{self.task.input_shape}{self.task.pixel_range}".encode())
+        for path in self.paths:
+            with path.open("rb") as file:
+                digest.update(hashlib.file_digest(file, "sha256").digest())
+        return digest.digest()
+
+
+@contextmanager
+def opened(path: Path) -> Iterator[Image.Image]:
+    try:
+        with Image.open(path, formats=_FORMATS) as image:
+            require_at_most(image.width * image.height, MAX_PIXELS, "pixels an image", path)
+            # A phone's JPEG (MPO) has a preview as its second frame.
+            if image.format != "MPO" and getattr(image, "is_animated", False):
+                raise ShardError(
+                    f"{path} has several frames. Save each as an image of its own.",
+                    "its shard has an image with several frames",
+                )
+            yield image
+    except ShardError:
+        raise
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+        if isinstance(error, UnidentifiedImageError):
+            refuse_dicom(path)
+        raise ShardError(
+            f"{path} cannot be read as an image ({error}). Replace or remove it.",
+            "its shard has an image that cannot be read",
+        ) from None
+
+
+def is_deep(image: Image.Image) -> bool:
+    """Whether it has more than 8 bits, which Pillow's `convert` would clip to white."""
+    return image.mode.startswith(("I", "F"))
+
+
+def decode(path: Path, task: Task) -> Pixels:
+    with opened(path) as file:
+        image = ImageOps.exif_transpose(file)
+        if is_deep(image):
+            image = _scaled(image, path, task)
+        elif image.has_transparency_data:
+            white = Image.new("RGBA", image.size, "white")
+            image = Image.alpha_composite(white, image.convert("RGBA"))
+        return _pixels(image, task)
+
+
+def refit(images: Pixels, task: Task) -> Pixels:
+    """NHWC images in the task's size and channels."""
+    rows = _blank(len(images), task)
+    for row, image in zip(rows, images, strict=True):
+        row[...] = _pixels(Image.fromarray(image[..., 0] if image.shape[2] == 1 else image), task)
+    return rows
+
+
+def _blank(count: int, task: Task) -> Pixels:
+    channels, height, width = task.input_shape
+    return np.empty((count, height, width, channels), dtype=np.uint8)
+
+
+def _pixels(image: Image.Image, task: Task) -> Pixels:
+    channels, height, width = task.input_shape
+    image = image.convert("L" if channels == 1 else "RGB")
+    return np.atleast_3d(np.asarray(image.resize((width, height), Image.Resampling.BILINEAR)))
+
+
+def _pixel_range(path: Path, task: Task) -> tuple[float, float]:
+    if task.pixel_range is None:
+        raise TaskMismatch(
+            f"{path} has more than 8 bits a pixel. Say in the task which values are black and "
+            "white, as in pixel_range = [0, 4095].",
+            "its images have more than 8 bits, and the task has no pixel_range",
+        )
+    return task.pixel_range
+
+
+def _scaled(image: Image.Image, path: Path, task: Task) -> Image.Image:
+    low, high = _pixel_range(path, task)
+    values = np.nan_to_num(np.asarray(image, dtype=np.float32))
+    levels = ((values - low) * (255 / (high - low))).round().clip(0, 255).astype(np.uint8)
+    if levels.min() == 255 and values.min() > high:
+        raise TaskMismatch(
+            f"{path} has values from {values.min():g} to {values.max():g}, so the task's "
+            f"pixel_range, [{low:g}, {high:g}], turns all of it white. Widen the range.",
+            "its images lie outside the task's pixel_range",
+        )
+    return Image.fromarray(levels)

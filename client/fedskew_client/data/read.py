@@ -1,0 +1,87 @@
+"""Reading a path in any format. pandas and Pillow load only for the formats that need them."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from fedskew_client.data.arrays import array_contents, checked_rows, fitted, load_npz
+from fedskew_client.data.contents import Contents
+from fedskew_client.data.paths import Format, format_of
+from fedskew_client.data.shard import Rows, Shard
+from fedskew_common.base.errors import ShardError, TaskMismatch
+from fedskew_common.task.schema import Task
+
+
+def read_shard(path: Path, task: Task | None = None) -> Shard:
+    """Read a site's data. An npz file or an image folder can do without a task."""
+    with readable(path):
+        return read_contents(path, task).shard(path)
+
+
+def read_contents(path: Path, task: Task | None, by: str | None = None) -> Contents:
+    with readable(path):
+        form = _format(path, task)
+        if form == "npz":
+            return array_contents(load_npz(path, by), task, path, by)
+        if form == "table":
+            from fedskew_client.data.tables import table_contents
+
+            return table_contents(path, _of_kind(task, "table", path), by)
+        if form == "image":
+            raise ShardError(f"{path} is one image. Name a folder that has a folder a class.")
+        from fedskew_client.data.folders import draft_images, folder_contents
+
+        task, warnings = (task, []) if task else draft_images([path])
+        contents = folder_contents(path, _of_kind(task, "image", path), by)
+        return replace(contents, warnings=warnings + contents.warnings)
+
+
+def read_inputs(path: Path, task: Task) -> tuple[Rows, list[str]]:
+    """Rows to predict for, and a name for each: its row number, position or file name."""
+    with readable(path):
+        form = _format(path, task)
+        if form == "npz":
+            arrays = load_npz(path)
+            x = next(arrays[name] for name in ("x", "x_test", "x_train") if name in arrays)
+            return fitted(checked_rows(x, path), task, path), [str(at) for at in range(len(x))]
+        if form == "table":
+            from fedskew_client.data.tables import table_inputs
+
+            return table_inputs(path, _of_kind(task, "table", path))
+        from fedskew_client.data.folders import image_inputs
+
+        return image_inputs(path, _of_kind(task, "image", path))
+
+
+@contextmanager
+def readable(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise ShardError(f"{path} cannot be read: {error}") from None
+
+
+def _format(path: Path, task: Task | None) -> Format:
+    if task and task.kind == "tensor":
+        raise ShardError(
+            f"The task is for tensors, so only a loader can read {path}. Name one in the task "
+            'under [reading], as in loader = "NAME".',
+            "its task is for tensors, and names no loader",
+        )
+    return format_of(path)
+
+
+def _of_kind(task: Task | None, kind: str, path: Path) -> Task:
+    if task is None:
+        raise ShardError(
+            f"{path} is a table, so it needs a task that names its label and columns. Draft one "
+            "with `fedskew task FILE --label COLUMN --out task.toml`, and pass it as --task.",
+            "its shard is a table, and it has no task",
+        )
+    if task.kind != kind:
+        raise TaskMismatch(
+            f"{path} is {kind} data, but the task is for {task.kind}s. Check both paths.",
+            f"its shard is not {task.kind} data",
+        )
+    return task

@@ -1,0 +1,44 @@
+"""A site's data once it is read, whatever the format."""
+
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedskew_common.task.schema import Task
+
+
+class Rows(Protocol):
+    """An array of rows, or something that reads them from disk when asked.
+
+    Images are uint8 NHWC. Tables are float32: unscaled numbers with NaN where one is missing,
+    then the one-hot categories.
+    """
+
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, positions: NDArray[np.int64], /) -> NDArray[Any]: ...
+
+
+@dataclass(frozen=True)
+class Part:
+    x: Rows
+    y: NDArray[np.int64]
+    groups: NDArray[np.int64] | None = None
+    """Rows of one patient share a number."""
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+
+@dataclass(frozen=True)
+class Shard:
+    task: Task
+    train: Part
+    test: Part
+    sha256: str
+    """Of the content as read, so that one table in two formats has one hash."""
+    missing: dict[str, int] = field(default_factory=dict)
+    """Missing values by column. Like the warnings, these stay at the site."""
+    warnings: list[str] = field(default_factory=list)

@@ -1,0 +1,1 @@
+"""Fitting and predicting at a site."""

@@ -1,0 +1,85 @@
+"""A part of a shard, served to a model in batches."""
+
+import copy
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from fedskew_client.data import Rows
+from fedskew_client.learners.torch.devices import sent_to
+from fedskew_client.refusal import stop_if_cancelled
+from fedskew_common.stats.scaling import Scaling
+
+_RESIDENT_BYTES = 2**30  # A larger shard stays off the GPU, to leave room for the model.
+
+
+class Inputs:
+    """Rows as tensors: pixels in 0..1, or a table's scaled numbers."""
+
+    def __init__(self, rows: Rows, device: torch.device) -> None:
+        self.device = device
+        self._rows: Rows | torch.Tensor = rows
+        if isinstance(rows, np.ndarray):
+            tensor = torch.from_numpy(np.require(rows, requirements="W"))
+            self._rows = tensor.to(device) if rows.nbytes <= _RESIDENT_BYTES else tensor
+        # Positions stay beside the rows, as reading them back from a GPU would wait for it.
+        self._home = (
+            self._rows.device if isinstance(self._rows, torch.Tensor) else torch.device("cpu")
+        )
+        self._chosen: torch.Tensor | None = None
+
+    def __len__(self) -> int:
+        return len(self._rows if self._chosen is None else self._chosen)
+
+    def subset(self, positions: torch.Tensor) -> "Inputs":
+        """Some of the rows, with no copy of them."""
+        view = copy.copy(self)
+        view._chosen = positions.to(self._home)
+        return view
+
+    def batches(
+        self, order: torch.Tensor, size: int, scaling: Scaling | None
+    ) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
+        """Yield (positions, inputs), with a look for cancellation before each."""
+        shift = sent_to(self.device, torch.tensor([scaling.mean, scaling.std])) if scaling else None
+        for positions in _split(sent_to(self._home, order), size):
+            stop_if_cancelled()
+            batch = self._take(positions if self._chosen is None else self._chosen[positions])
+            if batch.dtype == torch.uint8:
+                # Contiguous, as users' models often call .view().
+                batch = batch.permute(0, 3, 1, 2).contiguous().float().div_(255)
+            elif shift is not None:
+                batch[:, : shift.shape[1]].sub_(shift[0]).div_(shift[1]).nan_to_num_(0)
+            yield sent_to(self.device, positions), batch
+
+    def _take(self, positions: torch.Tensor) -> torch.Tensor:
+        if isinstance(self._rows, torch.Tensor):
+            return sent_to(self.device, self._rows.index_select(0, positions))
+        return sent_to(self.device, torch.tensor(self._rows[positions.numpy()]))
+
+
+@dataclass(frozen=True)
+class Examples:
+    inputs: Inputs
+    labels: torch.Tensor
+    classes: int
+    scaling: Scaling | None
+
+    def batches(
+        self, order: torch.Tensor, size: int
+    ) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
+        for positions, x in self.inputs.batches(order, size, self.scaling):
+            yield x, self.labels[positions]
+
+    def class_counts(self) -> torch.Tensor:
+        return torch.bincount(self.labels, minlength=self.classes)
+
+
+def _split(order: torch.Tensor, size: int) -> list[torch.Tensor]:
+    batches = list(order.split(size))
+    # BatchNorm cannot train on one row, so a lone last one joins the batch before it.
+    if size > 1 and len(batches) > 1 and len(batches[-1]) == 1:
+        batches[-2:] = [torch.cat(batches[-2:])]
+    return batches

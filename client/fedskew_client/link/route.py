@@ -1,0 +1,70 @@
+"""How a client reaches its server: where it dials, through which proxy, and with what proof."""
+
+import os
+import urllib.request
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import grpc
+
+from fedskew_common.base.files import write_text
+from fedskew_common.wire import frames
+from fedskew_common.wire.addresses import Address, is_loopback
+from fedskew_common.wire.kit import Kit, read_certificate
+
+# The system's resolver, so that the client finds the server wherever other programs do.
+os.environ.setdefault("GRPC_DNS_RESOLVER", "native")
+
+
+@dataclass(frozen=True)
+class Route:
+    kit: Kit
+    state: Path
+    dial: Address | None = None
+    """In place of the kit's address, as through a tunnel. The kit's name is still verified."""
+
+    @property
+    def server(self) -> Address:
+        return Address.parse(self.kit.server)
+
+    @property
+    def address(self) -> Address:
+        return self.dial or self.server
+
+    @property
+    def proxy(self) -> str | None:
+        if is_loopback(self.address.host) or urllib.request.proxy_bypass(str(self.address)):
+            return None
+        proxy = urllib.request.getproxies().get("https")
+        return proxy and (proxy if "://" in proxy else f"http://{proxy}")
+
+    @property
+    def certificate(self) -> str:
+        """The kit's, or its renewal, which is kept apart as kits are often read-only."""
+        if self._renewal.exists():
+            return self._renewal.read_text(encoding="ascii")
+        return self.kit.certificate
+
+    def keep_renewal(self, pem: str) -> None:
+        read_certificate(pem)
+        write_text(self._renewal, pem)
+
+    @property
+    def _renewal(self) -> Path:
+        return self.state / f"renewal-{read_certificate(self.kit.certificate).serial_number:x}.crt"
+
+    def channel(self) -> grpc.aio.Channel:
+        proxy = self.proxy
+        options: list[tuple[str, Any]] = [
+            *frames.CHANNEL_OPTIONS,
+            ("grpc.use_local_subchannel_pool", 1),
+            ("grpc.enable_retries", 0),
+            ("grpc.http_proxy", proxy) if proxy else ("grpc.enable_http_proxy", 0),
+        ]
+        if self.dial:
+            options.append(("grpc.ssl_target_name_override", self.server.host))
+        credentials = grpc.ssl_channel_credentials(
+            self.kit.ca.encode(), (self.kit.key or "").encode(), self.certificate.encode()
+        )
+        return grpc.aio.secure_channel(f"dns:///{self.address}", credentials, options)

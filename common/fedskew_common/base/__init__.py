@@ -1,0 +1,1 @@
+"""What every package builds on: errors, records, names, seeds, files, logs and plug-ins."""

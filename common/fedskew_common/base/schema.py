@@ -1,0 +1,46 @@
+"""The base of every typed record that is stored or sent."""
+
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from fedskew_common.base.errors import InputError
+
+
+class Schema(BaseModel):
+    """A frozen record that admits no unknown key, NaN or infinity."""
+
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True
+    )
+
+    @classmethod
+    def parse(cls, values: Mapping[str, Any], what: str) -> Self:
+        """Validate what a user wrote. `what` names it in the error."""
+        try:
+            return cls.model_validate(values)
+        except ValidationError as error:
+            problems = [cls._explain(problem) for problem in error.errors()]
+            raise InputError(f"{what}: {'; '.join(problems)}") from None
+
+    @classmethod
+    def from_toml(cls, path: Path, remedy: str) -> Self:
+        """`remedy` says what to do if there is no such file."""
+        try:
+            values = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        except OSError as error:
+            raise InputError(f"{path}: {error.strerror}. {remedy}") from None
+        except ValueError as error:
+            raise InputError(f"{path} is not TOML in UTF-8: {error}") from None
+        return cls.parse(values, str(path))
+
+    @classmethod
+    def _explain(cls, problem: Mapping[str, Any]) -> str:
+        key = ".".join(map(str, problem["loc"]))
+        if problem["type"] == "extra_forbidden" and len(problem["loc"]) == 1:
+            return f"{key!r} is unknown (valid: {', '.join(cls.model_fields) or 'none'})"
+        message: str = problem["msg"].removeprefix("Value error, ")
+        return f"{key}: {message}" if key else message

@@ -1,0 +1,1 @@
+"""Weights and other state as named arrays, and the files that hold them."""

@@ -1,0 +1,98 @@
+"""Model weights as named arrays, their layout, and the saved model file."""
+
+import hashlib
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field, ValidationError
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save
+
+from fedskew_common.base.errors import InputError
+from fedskew_common.base.files import replacing
+from fedskew_common.base.schema import Schema
+from fedskew_common.stats.scaling import Scaling
+from fedskew_common.task.schema import Task
+
+Weights = dict[str, NDArray[Any]]
+
+MAX_MODEL_BYTES = 900 * 2**20  # Two of them fit protobuf's 2 GiB, as some strategies need.
+
+
+class Tensor(Schema):
+    name: str = Field(max_length=256)
+    shape: tuple[Annotated[int, Field(ge=0, le=2**31)], ...] = Field(max_length=8)
+    dtype: Literal["float16", "float32", "float64", "int32", "int64", "uint8", "bool"]
+    buffer: bool = False
+    """Not trained by gradient, like BatchNorm's running mean. Server optimizers leave it alone."""
+
+
+Layout = list[Tensor]
+
+
+def layout_bytes(layout: Layout) -> int:
+    return sum(math.prod(tensor.shape) * np.dtype(tensor.dtype).itemsize for tensor in layout)
+
+
+def weights_sha256(weights: Weights) -> str:
+    digest = hashlib.sha256()
+    for name, array in sorted(weights.items()):
+        digest.update(f"{name} {array.dtype} {array.shape}\n".encode())
+        digest.update(np.ascontiguousarray(array).data)
+    return digest.hexdigest()
+
+
+def save_arrays(path: Path, arrays: Weights, note: str) -> None:
+    """Write a safetensors file with one text of ours in its header."""
+    # safetensors writes an array's memory as it lies, whatever its strides.
+    contiguous = {name: np.asarray(array, order="C") for name, array in arrays.items()}
+    with replacing(path) as scratch:
+        # Not save_file: a full disk should be an OSError.
+        scratch.write_bytes(save(contiguous, metadata={"fedskew": note}))
+
+
+def load_arrays(path: Path) -> tuple[Weights, str | None]:
+    try:
+        with safe_open(path, framework="numpy") as file:
+            names = file.keys()
+            arrays = {name: file.get_tensor(name) for name in names}
+            return arrays, (file.metadata() or {}).get("fedskew")
+    except (SafetensorError, OSError, TypeError) as error:
+        raise InputError(
+            f"{path.name} cannot be read as safetensors ({error}). Give a .safetensors file of"
+            " float32 or float16 weights; pickles such as .pt files are never loaded."
+        ) from error
+
+
+class ModelCard(Schema):
+    """All that is needed, beside the weights, to use a model on new rows."""
+
+    version: Literal[1] = 1
+    model: str
+    task: Task
+    scaling: Scaling | None = None
+
+
+@dataclass(frozen=True)
+class SavedModel:
+    weights: Weights
+    card: ModelCard | None
+    """None for weights that fedskew did not write."""
+
+    def save(self, path: Path) -> None:
+        save_arrays(path, self.weights, self.card.model_dump_json() if self.card else "")
+
+    @classmethod
+    def load(cls, path: Path) -> "SavedModel":
+        weights, note = load_arrays(path)
+        try:
+            return cls(weights, ModelCard.model_validate_json(note) if note else None)
+        except ValidationError as error:
+            raise InputError(
+                f"{path.name} is not a model that this version can read. Give a model from"
+                " `fedskew train`, and upgrade fedskew if a newer version wrote it."
+            ) from error

@@ -1,0 +1,1 @@
+"""Every request that a site answers, with its reply and what that discloses."""

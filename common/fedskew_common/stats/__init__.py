@@ -1,0 +1,1 @@
+"""Mathematics in numpy and scipy alone."""

@@ -1,0 +1,1 @@
+"""What the rows mean: the inputs, and the target that is predicted from them."""

@@ -1,0 +1,192 @@
+"""The task: what every site's rows mean, so that all of them train the same model."""
+
+import re
+import unicodedata
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+import tomli_w
+from pydantic import BeforeValidator, Field, model_validator
+
+from fedskew_common.base.files import write_text
+from fedskew_common.base.schema import Schema
+
+MAX_CLASSES = 10_000
+MAX_COLUMNS = 50_000
+MAX_CATEGORIES = 1_000
+MAX_FEATURES = 100_000
+MAX_SIDE = 2_048
+MAX_NAME = 200
+
+TASK_FILE = "task.toml"
+MISSING = ["?", "NA", "N/A", "#N/A", "<NA>", "NaN", "null"]
+
+_DECIMAL = re.compile(r"(?:\+|(-))?(?=[.,]?\d)(\d*)(?:[.,](\d*))?")
+
+# People write `classes = [0, 1]` as readily as `["0", "1"]`.
+Name = Annotated[
+    str,
+    Field(min_length=1, max_length=MAX_NAME),
+    BeforeValidator(lambda name: str(name) if isinstance(name, int | float) else name),
+]
+Names = Annotated[list[Name], Field(max_length=MAX_COLUMNS)]
+Side = Annotated[int, Field(ge=1, le=MAX_SIDE)]
+Shape = Annotated[
+    tuple[Annotated[int, Field(ge=1, le=2**24)], ...], Field(min_length=1, max_length=5)
+]
+
+
+def fold(text: str) -> str:
+    """What names and values are matched by: no case, no stray spaces, and `1.0` as `1`."""
+    text = " ".join(unicodedata.normalize("NFKC", text).split()).casefold()
+    if number := _DECIMAL.fullmatch(text):
+        sign, whole, fraction = number.groups("")
+        whole, fraction = whole.lstrip("0"), fraction.rstrip("0")
+        return f"{sign}{whole or 0}.{fraction}".rstrip(".") if whole or fraction else "0"
+    return text
+
+
+def _require_distinct(names: Iterable[str], what: str) -> None:
+    seen = set()
+    for name in names:
+        if fold(name) in seen:
+            raise ValueError(f"{name!r} appears twice among {what} (case and spaces do not count)")
+        seen.add(fold(name))
+
+
+class Column(Schema):
+    name: Name
+    type: Literal["number", "category"] = "number"
+    categories: list[Name] = Field(default=[], max_length=MAX_CATEGORIES)
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if (self.type == "category") != bool(self.categories):
+            raise ValueError(
+                f'{self.name!r} needs both type = "category" and categories, or neither'
+            )
+        _require_distinct(self.categories, f"the categories of {self.name!r}")
+        return self
+
+
+class Reading(Schema):
+    """How one site's data is saved."""
+
+    encoding: Name = "utf-8"
+    decimal: Literal[".", ","] | None = None
+    """Settles what 1.234 or 1,234 means."""
+    header: Names = Field(default=[])
+    """The column names of a file that has none."""
+    sheet: Name | None = None
+    """Of a workbook; by default its first."""
+    loader: Name | None = None
+    """A plug-in that reads the shard in place of fedskew."""
+
+
+class Task(Schema):
+    version: Literal[1] = 1
+    kind: Literal["image", "table", "tensor"]
+    label: Name | None = None
+    classes: list[Name] = Field(min_length=1, max_length=MAX_CLASSES)
+    numbered: bool = False
+    """The classes are just the numbers up to the highest that a site holds; others may go on."""
+    columns: list[Column] = Field(default=[], max_length=MAX_COLUMNS)
+    missing: list[Name] = Field(default=MISSING, max_length=100)
+    """Cells that mean "no value", besides empty ones."""
+    size: tuple[Side, Side] | None = None
+    """Height and width of images."""
+    channels: Literal[1, 3] | None = None
+    pixel_range: tuple[float, float] | None = None
+    """The values that become black and white in images of more than 8 bits."""
+    shape: Shape | None = None
+    """Of one tensor row, which reaches the model as a loader gives it."""
+
+    # These stay at the site, and may differ between sites.
+    group: Name | None = None
+    """The column, or the pattern in file names, that says which rows are one patient's."""
+    ignore: Names = Field(default=[])
+    aliases: dict[Name, Names] = Field(default={}, max_length=MAX_CLASSES)
+    """For a class, the other labels that mean it."""
+    reading: Reading = Reading()
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.kind == "image" and (not self.size or not self.channels or self.columns):
+            raise ValueError("an image task needs size and channels, and has no columns")
+        if self.kind == "table" and (self.size or self.channels or not self.columns):
+            raise ValueError("a table task needs columns, and has no size or channels")
+        if self.kind == "table" and self.input_shape[0] > MAX_FEATURES:
+            raise ValueError(f"columns and categories make more than {MAX_FEATURES:,} features")
+        if (self.kind == "tensor") != bool(self.shape):
+            raise ValueError("a tensor task needs a shape, and no other kind has one")
+        if self.shape and (self.columns or self.size or self.channels):
+            raise ValueError("a tensor task has no columns, size or channels")
+        if self.pixel_range and self.pixel_range[0] >= self.pixel_range[1]:
+            raise ValueError("pixel_range is [lowest, highest]")
+        if strangers := sorted(self.aliases.keys() - set(self.classes)):
+            raise ValueError(f"aliases names {strangers[0]!r}, which is not in classes")
+        others = [a for name, of in self.aliases.items() for a in of if fold(a) != fold(name)]
+        _require_distinct([*self.classes, *others], "classes and aliases")
+        roles = [self.label, self.group, *self.ignore, *(column.name for column in self.columns)]
+        _require_distinct(filter(None, roles), "label, group, ignore and columns")
+        return self
+
+    @property
+    def numeric_features(self) -> int:
+        """How many leading features of a table are numbers, to be scaled. The rest are one-hot."""
+        return sum(column.type == "number" for column in self.columns)
+
+    @property
+    def input_shape(self) -> tuple[int, ...]:
+        """One row as a model takes it: (channels, height, width), (features,), or `shape`."""
+        if self.shape:
+            return self.shape
+        if self.size and self.channels:
+            return (self.channels, *self.size)
+        return (self.numeric_features + sum(len(column.categories) for column in self.columns),)
+
+    def class_numbers(self) -> dict[str, int]:
+        """The class number of each folded label, aliases included."""
+        return {
+            fold(label): number
+            for number, name in enumerate(self.classes)
+            for label in [name, *self.aliases.get(name, [])]
+        }
+
+    def shared(self) -> "Task":
+        """The task without one site's reading settings: what leaves it, and what must agree."""
+        local: dict[str, object] = {
+            "group": None,
+            "ignore": [],
+            "aliases": {},
+            "reading": Reading(),
+        }
+        return self.model_copy(update=local)
+
+    def widened(self, classes: int) -> "Task":
+        """A numbered task with the federation's number of classes."""
+        return self.model_copy(update={"classes": [str(number) for number in range(classes)]})
+
+
+def load_task(path: Path) -> Task:
+    return Task.from_toml(path, "Draft a task with `fedskew task`.")
+
+
+def task_toml(task: Task) -> str:
+    """TOML for people to edit, so a list takes a few lines rather than one an item."""
+
+    def packed(items: re.Match[str]) -> str:
+        lines = [""]
+        for item in items[1].split("\n")[:-1]:
+            if lines[-1] and len(lines[-1]) + len(item) > 88:
+                lines.append("")
+            lines[-1] += item[3:]
+        return f"[{lines[0][1:-1]}]" if len(lines) == 1 else "\n   ".join(["[", *lines]) + "\n]"
+
+    text = tomli_w.dumps({"version": task.version, **task.model_dump(exclude_defaults=True)})
+    return re.sub(r"\[\n((?:    [^{].*\n)+)\]", packed, text)
+
+
+def save_task(task: Task, path: Path) -> None:
+    write_text(path, task_toml(task))

@@ -1,0 +1,1 @@
+"""How a site and the server talk: kits, frames, messages and compressed updates."""

@@ -1,0 +1,216 @@
+"""Splitting a data set among clients, in memory."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedskew.lab.partition.deal import Numbers, Shares, deal, draw_shares, top_up
+from fedskew.lab.partition.spec import MAX_CLIENTS, ClientRecord, Manifest, Split
+from fedskew_client.data.contents import Contents, take
+from fedskew_client.data.holdout import units
+from fedskew_client.data.shard import Part, Shard
+from fedskew_common.base.errors import InputError
+from fedskew_common.base.seeds import generator
+from fedskew_common.stats.skew import niro
+
+Owners = Sequence[NDArray[np.str_]]
+
+
+@dataclass(frozen=True)
+class Partition:
+    data: Shard
+    """The whole data set, with any corrupted labels."""
+    rows: dict[str, tuple[Numbers, Numbers]]
+    """Each client's positions in the training and the test part."""
+    manifest: Manifest
+
+    def shards(self) -> Iterator[tuple[str, Shard]]:
+        """Each client's name and shard, made one at a time."""
+        spread = _spread(self.data) if self.manifest.split.noise else None
+        for name, (train, test) in self.rows.items():
+            record = self.manifest.clients[name]
+            rng = generator(self.manifest.split.seed, "noise", name)
+            parts = [take(self.data.train, train), take(self.data.test, test)]
+            if record.rotation:
+                parts = [_rotated(part, record.rotation) for part in parts]
+            if record.noise and spread is not None:
+                parts = [_noisy(part, record.noise * spread, rng) for part in parts]
+            yield name, Contents(self.data.task.shared(), parts).shard(name)
+
+
+def split_data(
+    data: Shard, split: Split, source: str = "arrays", owners: Owners | None = None
+) -> Partition:
+    """Give every row to one client. `owners` holds the column `split.by`, for each part."""
+    _require_fit(data, split)
+    values: Sequence[str | None]
+    if split.by:
+        if owners is None:
+            raise InputError(f"{source} has no column {split.by!r} to split by.")
+        dealt, values = _by_column(data, split, owners)
+        final = dealt
+    else:
+        values = [None] * (split.clients or 0)
+        dealt, final = _by_draw(data, split, len(values))
+    count = len(values)
+    names = [f"client-{at:0{max(2, len(str(count - 1)))}}" for at in range(count)]
+    # Shuffled, so that a planted client's name and size do not give it away.
+    rank = generator(split.seed, "planted").permutation(count)
+    corrupted = np.flatnonzero(rank < (split.corrupted or 0))
+    turns = rank % (split.rotations or 1)
+    source_sha256 = data.sha256
+    if split.corruption:
+        data = _corrupted(data, final, corrupted, split.corruption, split.seed)
+
+    classes = len(data.task.classes)
+    train = _counts(final[0], data.train.y, count, classes)
+    test = _counts(final[1], data.test.y, count, classes)
+    added = [np.bincount(b[a != b], minlength=count) for a, b in zip(dealt, final, strict=True)]
+    kl, hellinger = label_distances(train)
+    records = {
+        name: ClientRecord(
+            train=train[at].tolist(),
+            test=test[at].tolist(),
+            topped_up_train=added[0][at],
+            topped_up_test=added[1][at],
+            kl=kl[at],
+            hellinger=hellinger[at],
+            rotation=90 * turns[at] if split.rotations else None,
+            noise=split.noise and split.noise * at / max(count - 1, 1),
+            value=values[at],
+        )
+        for at, name in enumerate(names)
+    }
+    manifest = Manifest(
+        source=source,
+        source_sha256=source_sha256,
+        split=split,
+        classes=data.task.classes,
+        clients=records,
+        niro=niro(train),
+        kl=kl.mean(),
+        hellinger=hellinger.mean(),
+        groups=sorted([names[at] for at in np.flatnonzero(turns == turn)] for turn in set(turns)),
+        corrupted=[names[at] for at in corrupted],
+        warnings=data.warnings,
+    )
+    rows = {
+        name: (np.flatnonzero(final[0] == at), np.flatnonzero(final[1] == at))
+        for at, name in enumerate(names)
+    }
+    return Partition(data, rows, manifest)
+
+
+def label_distances(counts: Numbers) -> tuple[Shares, Shares]:
+    """KL divergence and Hellinger distance from each client's labels to the pooled labels."""
+    own = counts / counts.sum(axis=1, keepdims=True)
+    pooled = counts.sum(axis=0) / counts.sum()
+    ratio = np.divide(own, pooled, out=np.ones_like(own), where=own > 0)
+    kl = np.maximum((own * np.log(ratio)).sum(axis=1), 0)
+    return kl, np.sqrt(((np.sqrt(own) - np.sqrt(pooled)) ** 2).sum(axis=1) / 2)
+
+
+def _require_fit(data: Shard, split: Split) -> None:
+    task = data.task
+    if split.rotations and (not task.size or task.size[0] != task.size[1]):
+        raise InputError("Only square images can be rotated. Choose another scheme.")
+    if split.noise and task.kind == "table" and not task.numeric_features:
+        raise InputError("The table has no numbers to add noise to. Choose another scheme.")
+    if split.corrupted and len(task.classes) < 2:
+        raise InputError("Labels cannot be corrupted with only one class. Choose another scheme.")
+
+
+def _counts(owner: Numbers, y: Numbers, clients: int, classes: int) -> Numbers:
+    return np.bincount(owner * classes + y, minlength=clients * classes).reshape(clients, classes)
+
+
+def _by_draw(data: Shard, split: Split, clients: int) -> tuple[list[Numbers], list[Numbers]]:
+    """Each row's client in both parts, as drawn and after topping up. One draw serves both."""
+    classes = len(data.task.classes)
+    sizes = np.bincount(units(data.train.y, data.train.groups)[1], minlength=classes)
+    shares = draw_shares(split, clients, sizes, generator(split.seed, "shares"))
+    holds = np.zeros((clients, classes))
+    dealt, final = [], []
+    for name, part in (("train", data.train), ("test", data.test)):
+        unit, labels = units(part.y, part.groups)
+        least = getattr(split, f"min_{name}")
+        if clients * least > len(labels):
+            raise InputError(
+                f"{clients} clients with at least {least} {name} "
+                f"{'rows' if part.groups is None else 'groups'} each need {clients * least:,}, but "
+                f"there are {len(labels):,}. Ask for fewer clients, or lower --min-{name}."
+            )
+        rng = generator(split.seed, "deal", name)
+        order = rng.permutation(len(labels))
+        drawn = deal(labels[order], shares, rng)
+        if len(shares) > 1:
+            holds += _counts(drawn, labels[order], clients, classes)
+        topped = top_up(drawn, labels[order], holds, least)
+        if len(shares) > 1:
+            # So that a topped-up client is tested on the classes that it trains on.
+            holds += _counts(topped, labels[order], clients, classes)
+        place = np.argsort(order)[unit]
+        dealt.append(drawn[place])
+        final.append(topped[place])
+    return dealt, final
+
+
+def _by_column(data: Shard, split: Split, owners: Owners) -> tuple[list[Numbers], list[str | None]]:
+    """Each row's client, and each client's value. Nothing is topped up: that would mix sites."""
+    values, codes = np.unique(np.concatenate(owners), return_inverse=True)
+    clients = split.clients or len(values)
+    if not clients <= min(len(values), MAX_CLIENTS):
+        raise InputError(
+            f"{split.by!r} has {len(values):,} values. "
+            f"Set --clients to at most {min(len(values), MAX_CLIENTS):,} to share them out."
+        )
+    own = clients == len(values)
+    rng = generator(split.seed, "values")
+    client = codes if own else (rng.permutation(len(values)) % clients)[codes]
+    dealt = np.split(client, [len(data.train)])
+    for name, owner in zip(("train", "test"), dealt, strict=True):
+        sizes = np.bincount(owner, minlength=clients)
+        if sizes.min() < (least := getattr(split, f"min_{name}")):
+            who = f"{split.by} {str(values[sizes.argmin()])!r}" if own else "A client"
+            raise InputError(
+                f"{who} would have {sizes.min()} {name} rows, fewer than {least}. "
+                f"Lower --min-{name}, or share the values among fewer --clients."
+            )
+    return dealt, values.tolist() if own else [None] * clients
+
+
+def _corrupted(
+    data: Shard, owners: list[Numbers], clients: Numbers, share: float, seed: int
+) -> Shard:
+    rng = generator(seed, "corrupt")
+    parts = []
+    for part, owner in zip((data.train, data.test), owners, strict=True):
+        wrong = np.isin(owner, clients) & (rng.random(len(part)) < share)
+        parts.append(replace(part, y=(part.y + wrong) % len(data.task.classes)))
+    return replace(data, train=parts[0], test=parts[1])
+
+
+def _loaded(part: Part) -> NDArray[Any]:
+    return part.x[np.arange(len(part))]
+
+
+def _rotated(part: Part, degrees: int) -> Part:
+    return replace(part, x=np.rot90(_loaded(part), degrees // 90, axes=(1, 2)).copy())
+
+
+def _spread(data: Shard) -> NDArray[np.float64]:
+    """What one unit of noise is: the pixel range, or each numeric column's standard deviation."""
+    if data.task.kind == "image":
+        return np.array(255.0)
+    spread = np.ma.masked_invalid(_loaded(data.train)).std(axis=0, dtype=np.float64)
+    spread[data.task.numeric_features :] = 0
+    return np.asarray(spread.filled(0))
+
+
+def _noisy(part: Part, deviation: NDArray[np.float64], rng: np.random.Generator) -> Part:
+    x = _loaded(part)
+    noisy = x + rng.standard_normal(x.shape, dtype=np.float32) * deviation.astype(np.float32)
+    return replace(part, x=noisy.round().clip(0, 255).astype(np.uint8) if x.ndim == 4 else noisy)

@@ -1,0 +1,105 @@
+"""A federation on this machine: the deployed server and client code, over loopback."""
+
+import logging
+import shutil
+import tempfile
+import time
+import weakref
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from fedskew.coordinator import Coordinator, OnEvent
+from fedskew.local.sites import Shards, drafted_task, local_sites, patient
+from fedskew.local.workers import Placement, Workers
+from fedskew_common.base.errors import FedskewError, InputError
+from fedskew_common.base.names import file_stem, kept_model
+from fedskew_common.results import Job
+from fedskew_common.specs import Spec
+from fedskew_common.task.schema import Task
+
+# Its events reach the caller, so the embedded server's log would only say them twice.
+logging.getLogger("fedskew_server").addHandler(logging.NullHandler())
+
+_CONNECT_SECONDS = 120
+
+
+class LocalFederation(Coordinator):
+    """One client for each shard. Use it in a `with` block, or call `close`.
+
+    `shards` is a folder of shards, or the sites' data as a list or a dict by name. A site's data is
+    a path, a data frame, `(x, y)`, or `(x_train, y_train, x_test, y_test)`. Tables need `label` or
+    `task`. `public` is a shard for the strategy shared-data. Jobs and models are gone once the
+    federation is closed.
+    """
+
+    def __init__(
+        self,
+        shards: Shards,
+        *,
+        label: str | None = None,
+        task: str | Path | Task | None = None,
+        public: str | Path | None = None,
+        device: str = "auto",
+        workers: int | None = None,
+    ) -> None:
+        with ExitStack() as stack:
+            scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="fedskew-")))
+            paths, task = local_sites(shards, label, task, scratch)
+            pool = self._pool = Workers(len(paths), workers)
+            stack.callback(pool.stop)
+            task = task or drafted_task(paths, label)
+
+            from fedskew.local.embedded import embedded_server
+            from fedskew_server.coordinator.service import Settings
+
+            server = stack.enter_context(embedded_server(Settings(scratch / "server", grace=5)))
+            stack.callback(pool.stop)  # Before the server, which they would try to reach again.
+            super().__init__(server.url, server.token)
+            stack.callback(self._http.close)
+            placements = [
+                Placement(
+                    kit=self.invite(name).model_copy(update={"task": task}),
+                    data=path,
+                    state=scratch / f"client-{number}",
+                    public=public,
+                )
+                for number, (name, path) in enumerate(paths.items())
+            ]
+            self._states = {client.kit.name: client.state for client in placements}
+            pool.assign(placements, device)
+            give_up = time.monotonic() + _CONNECT_SECONDS
+            while len(server.core.grid.names()) < len(paths):
+                pool.check_alive()
+                if time.monotonic() > give_up:
+                    raise FedskewError("The local clients cannot connect over 127.0.0.1.")
+                time.sleep(0.01)
+            self._close = weakref.finalize(self, stack.pop_all().close)
+
+    def submit(self, spec: Spec) -> Job:
+        self._pool.check_alive()
+        least = max(spec.min_clients or 1, 1 if spec.kind == "train" else 2)
+        if len(self._states) < least:
+            raise InputError(f"This job needs {least} shards, and there are {len(self._states)}.")
+        return super().submit(patient(spec))
+
+    def wait(self, job_id: str, on_event: OnEvent | None = None) -> dict[str, Any]:
+        try:
+            return super().wait(job_id, on_event)
+        except KeyboardInterrupt:
+            # A notebook's next job would queue behind this one.
+            if not self.job(job_id).ended:
+                self.cancel(job_id)
+            raise
+        finally:
+            self._pool.check_alive()  # A result without a worker's clients would mislead.
+
+    def save_site_models(self, job_id: str, folder: str | Path) -> None:
+        """Copy out the models that a personalising strategy left with the clients."""
+        Path(folder).mkdir(parents=True, exist_ok=True)
+        for name, state in self._states.items():
+            if (model := kept_model(state, job_id)).exists():
+                shutil.copy(model, Path(folder, f"{file_stem(name)}.safetensors"))
+
+    def close(self) -> None:
+        self._close()

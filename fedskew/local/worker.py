@@ -1,0 +1,66 @@
+"""A worker process of a local federation: it hosts the clients that its parent hands it."""
+
+import asyncio
+import gc
+import logging
+import os
+import signal
+import sys
+import threading
+
+from fedskew_common.base.errors import InputError
+
+_CONNECT_SECONDS = 60
+
+
+def main() -> None:
+    # Ctrl-C is the parent's to handle.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    # Whatever a plug-in prints must not reach the line that the parent reads.
+    to_parent = os.fdopen(os.dup(sys.stdout.fileno()), "w", encoding="utf-8")
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
+    # On Windows, a read that waits on stdin itself would block the loading of libraries.
+    from_parent = os.fdopen(os.dup(sys.stdin.fileno()), "rb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), sys.stdin.fileno())
+    logging.basicConfig(level=logging.ERROR, format="%(message)s")
+
+    gc.disable()  # These imports make many objects and no garbage.
+    import torch
+
+    from fedskew.local.workers import Orders, Readiness
+    from fedskew_client.app import client_app
+    from fedskew_client.learners.torch.devices import choose_device
+    from fedskew_client.link.host import Host
+    from fedskew_client.link.route import Route
+    from fedskew_client.site import Site
+
+    gc.freeze()
+    gc.enable()
+    line = from_parent.readline()
+    if not line:
+        return
+    threading.Thread(target=_exit_with_parent, args=[from_parent.fileno()], daemon=True).start()
+    orders, host = Orders.model_validate_json(line), Host()
+    try:
+        # Before any device is tried, which would leave a context on the first GPU.
+        gpus = torch.cuda.device_count() if orders.device in ("auto", "cuda") else 0
+        device = choose_device(f"cuda:{orders.number % gpus}" if gpus > 1 else orders.device)
+        for client in orders.clients:
+            kit = client.kit
+            site = Site(kit.name, client.data, kit.task, device, client.state, client.public)
+            host.add(site, client_app(site), Route(kit, client.state))
+    except InputError as error:
+        print(Readiness(error=str(error)).model_dump_json(), file=to_parent, flush=True)
+        os._exit(2)
+    print(Readiness().model_dump_json(), file=to_parent, flush=True)
+    asyncio.run(host.run(_CONNECT_SECONDS))
+
+
+def _exit_with_parent(pipe: int) -> None:
+    """The pipe closes however the parent ends."""
+    os.read(pipe, 1)
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    main()

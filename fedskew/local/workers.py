@@ -1,0 +1,89 @@
+"""The worker processes of a local federation, seen from the parent."""
+
+import os
+import subprocess
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from fedskew_common.base.errors import FedskewError, InputError
+from fedskew_common.base.schema import Schema
+from fedskew_common.wire.kit import Kit
+
+DEFAULT_MOST_WORKERS = 8  # Each costs torch's memory, about 400 MB.
+
+
+class Placement(Schema):
+    kit: Kit
+    data: Path
+    state: Path
+    public: Path | None
+
+
+class Orders(Schema):
+    number: int
+    device: str
+    clients: list[Placement]
+
+
+class Readiness(Schema):
+    error: str | None = None
+
+
+class Workers:
+    """Started before their orders exist, so that they import torch while the server starts."""
+
+    def __init__(self, clients: int, count: int | None) -> None:
+        if count is not None and count < 1:
+            raise InputError(f"--workers must be at least 1, not {count}.")
+        count = min(count or min(os.cpu_count() or 1, DEFAULT_MOST_WORKERS), clients)
+        # Not multiprocessing, which would run the user's script again in each worker.
+        command = [sys.executable, "-P", "-m", "fedskew.local.worker"]
+        self._processes = [
+            subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+            for _ in range(count)
+        ]
+
+    def assign(self, placements: Sequence[Placement], device: str) -> None:
+        """Deal the clients out, largest first, and wait until their shards are read."""
+        loads = [0] * len(self._processes)
+        hands: list[list[Placement]] = [[] for _ in loads]
+        for size, placement in sorted(
+            ((_size(p.data), p) for p in placements), key=lambda s: -s[0]
+        ):
+            lightest = loads.index(min(loads))
+            loads[lightest] += size + 1
+            hands[lightest].append(placement)
+        try:
+            for number, (process, hand) in enumerate(zip(self._processes, hands, strict=True)):
+                assert process.stdin
+                orders = Orders(number=number, device=device, clients=hand)
+                process.stdin.write(orders.model_dump_json().encode() + b"\n")
+                process.stdin.flush()
+            answers = [process.stdout.readline() for process in self._processes if process.stdout]
+        except BrokenPipeError:
+            answers = [b""]
+        for answer in answers:
+            if not answer:
+                raise _died()
+            if error := Readiness.model_validate_json(answer).error:
+                raise InputError(error)
+
+    def check_alive(self) -> None:
+        if any(process.poll() is not None for process in self._processes):
+            raise _died()
+
+    def stop(self) -> None:
+        for process in self._processes:
+            process.kill()  # They hold nothing that outlives the federation.
+        for process in self._processes:
+            process.communicate()
+
+
+def _size(path: Path) -> int:
+    files = path.rglob("*") if path.is_dir() else [path]
+    return sum(file.stat().st_size for file in files)
+
+
+def _died() -> FedskewError:
+    return FedskewError("A worker process died. If memory ran out, use fewer --workers.")

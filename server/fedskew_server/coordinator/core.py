@@ -1,0 +1,70 @@
+"""The parts of a server, put together over one state folder."""
+
+import secrets
+import shutil
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from fedskew_common.base.errors import InputError
+from fedskew_common.base.files import write_text
+from fedskew_common.results import ClientStatus
+from fedskew_server.coordinator.metrics import Counters
+from fedskew_server.coordinator.runner import Runner
+from fedskew_server.coordinator.status import client_statuses
+from fedskew_server.grid.mailbox import StreamGrid
+from fedskew_server.grid.streams import StreamServer
+from fedskew_server.store.authority import Authority
+from fedskew_server.store.database import Database
+from fedskew_server.store.jobs import Store
+from fedskew_server.store.members import Members
+from fedskew_server.store.uploads import Uploads
+
+
+def open_members(state: Path) -> tuple[Database, Members]:
+    """Enough to invite and revoke clients, with or without a running server."""
+    state.mkdir(mode=0o700, parents=True, exist_ok=True)
+    database = Database(state / "store.sqlite")
+    return database, Members(database, Authority(state))
+
+
+def kept_token(state: Path) -> str:
+    path = state / "token"
+    if not path.exists():
+        write_text(path, secrets.token_urlsafe(32) + "\n", private=True)
+    return path.read_text(encoding="utf-8").strip()
+
+
+class Core:
+    """Make it on the event loop that will serve the clients."""
+
+    def __init__(self, state: Path, grace: float) -> None:
+        state.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self._lock = FileLock(state / "lock")
+        try:
+            self._lock.acquire(blocking=False)
+        except Timeout as error:
+            raise InputError(
+                f"Another server is using {state}. Stop it, or choose another folder with --state."
+            ) from error
+        spool = state / "spool"
+        shutil.rmtree(spool, ignore_errors=True)
+        spool.mkdir()
+        self._database, self.members = open_members(state)
+        self.store = Store(self._database, state / "jobs")
+        self.uploads = Uploads(state / "uploads")
+        self.counters = Counters()
+        self.grid = StreamGrid(spool, grace)
+        self.streams = StreamServer(self.grid, self.members, self.counters)
+        self.runner = Runner(self.grid, self.store, self.uploads, self.counters, state / "reserve")
+        self.public_addresses: list[str] = []
+        # So that a job goes on with the clients that it would have had without the restart.
+        for member in self.members.all():
+            self.grid.detach(member.name, expect_back=member.expected)
+
+    def clients(self) -> list[ClientStatus]:
+        return client_statuses(self.members, self.grid, self.store)
+
+    def close(self) -> None:
+        self._database.close()
+        self._lock.release()

@@ -1,0 +1,31 @@
+"""Repeats the measurement, so that drift shows in Prometheus."""
+
+import asyncio
+import logging
+import time
+
+from fedskew_common.base.errors import FedskewError
+from fedskew_common.specs import MeasureSpec
+from fedskew_server.coordinator.core import Core
+
+log = logging.getLogger(__name__)
+
+
+async def measure_regularly(core: Core, seconds: float) -> None:
+    """The clock is the job store's, so a restart neither skips a measurement nor adds one."""
+    while True:
+        await asyncio.sleep(min(seconds / 4, 60))
+        try:
+            if _is_due(core, seconds):
+                # With the last one's settings, or the two could not be compared.
+                done = core.store.newest(1, kind="measure", state="done")
+                core.runner.submit(done[0].spec if done else MeasureSpec())
+        except FedskewError as error:
+            log.error("The scheduled measurement was not started: %s", error)
+
+
+def _is_due(core: Core, seconds: float) -> bool:
+    last = core.store.newest(1, kind="measure")
+    if last and not (last[0].ended and time.time() - last[0].created >= seconds):
+        return False
+    return len(core.grid.names()) >= 2

@@ -1,0 +1,1 @@
+"""Ways to reach sites: our own gRPC streams, or any Flower `Grid`."""

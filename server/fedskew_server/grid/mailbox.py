@@ -1,0 +1,179 @@
+"""Flower's `Grid` over the clients' streams: the mailbox between jobs and the gRPC server."""
+
+import threading
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from flwr.app import Error, Message
+
+from fedskew_common.base.seeds import derive_seed
+from fedskew_common.wire.flower_internals import assign_id, deserialise, serialise
+from fedskew_common.wire.frames import Frame, Hello, Kind
+from fedskew_server.federation.federation import INVALID, LiveGrid
+from fedskew_server.grid.base import BaseGrid
+
+MAX_MESSAGE_BYTES = 2**31 - 1
+_IN_MEMORY_BYTES = 4096  # Scores are not worth a file.
+
+
+@dataclass
+class Exchange:
+    """One request, and its reply as far as it has come. Replies wait their turn on disk."""
+
+    request: Message
+    parts: list[bytes]
+    limit: int
+    spool: Path
+    pushed: float = field(default_factory=time.monotonic)
+    received: int = 0
+    whole: bytes | None = None
+    problem: str | OSError | None = None
+    done: threading.Event = field(default_factory=threading.Event)
+
+    def take(self, frame: Frame) -> None:
+        first, last = self.received == 0, frame.kind is Kind.LAST_CHUNK
+        self.received += len(frame.payload)
+        if self.received > self.limit:
+            self.problem = f"it is larger than the {self.limit:,} bytes that it may be"
+        elif first and last and self.received <= _IN_MEMORY_BYTES:
+            self.whole = frame.payload
+        else:
+            try:
+                with self.spool.open("wb" if first else "ab") as file:
+                    file.write(frame.payload)
+            except OSError as error:
+                self.problem = error
+        if last or self.problem:
+            self.done.set()
+
+    def reply(self) -> Message:
+        """Only the content is the client's word: who answers what is known from the stream."""
+        if isinstance(self.problem, OSError):
+            raise self.problem
+        if self.problem is None:
+            data = self.spool.read_bytes() if self.whole is None else self.whole
+            try:
+                sent = deserialise(data)
+                if sent.has_error():
+                    return Message(sent.error, reply_to=self.request)
+                return Message(sent.content, reply_to=self.request)
+            except Exception:  # Whatever Flower's decoder makes of hostile bytes.
+                self.problem = "it is not a Flower message"
+        error = Error(INVALID, f"its reply was dropped: {self.problem}")
+        return Message(error, reply_to=self.request)
+
+
+Send = Callable[[Exchange | Frame], None]
+
+
+@dataclass
+class Peer:
+    name: str
+    hello: Hello | None = None
+    send: Send | None = None
+    """None while it is not connected."""
+    lost_at: float | None = None
+    train_seconds: float | None = None
+    exchanges: dict[str, Exchange] = field(default_factory=dict)
+
+
+class StreamGrid(BaseGrid, LiveGrid):
+    """A client whose link broke counts as present for `grace` seconds, and its requests wait."""
+
+    def __init__(self, spool: Path, grace: float) -> None:
+        self._spool = spool
+        self._grace = grace
+        self._lock = threading.RLock()
+        self._peers: dict[int, Peer] = {}
+        self._owners: dict[str, Peer] = {}
+
+    def peer(self, name: str) -> Peer:
+        with self._lock:
+            return self._peers.setdefault(derive_seed("node", name), Peer(name))
+
+    def names(self) -> dict[str, int]:
+        since = time.monotonic() - self._grace
+        with self._lock:
+            return {
+                peer.name: node
+                for node, peer in self._peers.items()
+                if peer.send or (peer.lost_at is not None and peer.lost_at > since)
+            }
+
+    def get_node_ids(self) -> Iterable[int]:
+        return list(self.names().values())
+
+    def push_messages(
+        self, messages: Iterable[Message], reply_limit: int | None = None
+    ) -> Iterable[str]:
+        limit = min(reply_limit or MAX_MESSAGE_BYTES, MAX_MESSAGE_BYTES)
+        shared: dict[tuple[str, int], bytes] = {}
+        ids = []
+        for message in messages:
+            message_id = assign_id(message)
+            ids.append(message_id)
+            exchange = Exchange(
+                message, serialise(message, shared), limit, self._spool / message_id
+            )
+            with self._lock:
+                peer = self._owners[message_id] = self._peers[message.metadata.dst_node_id]
+                peer.exchanges[message_id] = exchange
+                if peer.send:
+                    peer.send(exchange)
+        return ids
+
+    def pull_messages(self, message_ids: Iterable[str]) -> Iterable[Message]:
+        for message_id in message_ids:
+            exchange = self._exchange(message_id)
+            if exchange and exchange.done.is_set():
+                reply = exchange.reply()
+                self.withdraw([message_id])
+                yield reply
+
+    def wait(self, message_id: str, seconds: float) -> bool:
+        exchange = self._exchange(message_id)
+        return exchange is not None and exchange.done.wait(seconds)
+
+    def withdraw(self, message_ids: Iterable[str]) -> None:
+        with self._lock:
+            for message_id in message_ids:
+                if peer := self._owners.pop(message_id, None):
+                    exchange = peer.exchanges.pop(message_id)
+                    exchange.done.set()
+                    exchange.spool.unlink(missing_ok=True)
+                    if peer.send:
+                        peer.send(Frame(Kind.CANCEL, message_id))
+
+    def attach(self, name: str, hello: Hello, send: Send) -> list[str]:
+        """Route a client's requests to a new stream. Returns those that it still has to answer."""
+        with self._lock:
+            peer = self.peer(name)
+            peer.hello, peer.send, peer.lost_at = hello, send, None
+            unanswered = {key: e for key, e in peer.exchanges.items() if not e.done.is_set()}
+            for exchange in unanswered.values():
+                exchange.received = 0
+                send(exchange)
+            return list(unanswered)
+
+    def detach(self, name: str, *, expect_back: bool) -> None:
+        with self._lock:
+            peer = self.peer(name)
+            peer.send, peer.lost_at = None, time.monotonic() if expect_back else None
+
+    def receive(self, peer: Peer, frame: Frame) -> bool:
+        """Take part of a reply. False if it is late, repeated, or to another client's request."""
+        with self._lock:
+            exchange = peer.exchanges.get(frame.message_id)
+            if exchange is None or exchange.done.is_set():
+                return False
+            exchange.take(frame)
+            if exchange.done.is_set() and exchange.request.metadata.message_type == "train":
+                peer.train_seconds = time.monotonic() - exchange.pushed
+            return True
+
+    def _exchange(self, message_id: str) -> Exchange | None:
+        with self._lock:
+            peer = self._owners.get(message_id)
+            return peer.exchanges[message_id] if peer else None

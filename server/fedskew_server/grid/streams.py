@@ -1,0 +1,223 @@
+"""The gRPC server: one mutually authenticated stream a client."""
+
+import asyncio
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import grpc
+from cryptography import x509
+
+from fedskew_common import __version__
+from fedskew_common.base.errors import FedskewError, InputError
+from fedskew_common.base.logs import printable
+from fedskew_common.wire import frames
+from fedskew_common.wire.addresses import Address
+from fedskew_common.wire.frames import Frame, Hello, Kind, Welcome
+from fedskew_common.wire.kit import certificate_pem
+from fedskew_server.coordinator.metrics import Counters
+from fedskew_server.grid.mailbox import Exchange, StreamGrid
+from fedskew_server.store.members import Members
+
+log = logging.getLogger(__name__)
+
+_HELLO_SECONDS = 30
+_RENEWAL_CHECK_SECONDS = 3600
+
+
+class _Close(Exception):
+    def __init__(self, code: grpc.StatusCode, reason: str) -> None:
+        super().__init__(reason)
+        self.code = code
+
+
+@dataclass
+class _Stream:
+    name: str
+    hello: Hello
+    certificate: x509.Certificate
+    outbox: asyncio.Queue[Exchange | Frame] = field(default_factory=asyncio.Queue)
+    closing: asyncio.Future[None] = field(default_factory=asyncio.Future)
+
+    def close(self, code: grpc.StatusCode, reason: str) -> None:
+        if not self.closing.done():
+            self.closing.set_exception(_Close(code, reason))
+
+
+class StreamServer:
+    def __init__(self, grid: StreamGrid, members: Members, counters: Counters) -> None:
+        self._grid = grid
+        self._members = members
+        self._counters = counters
+        self._streams: dict[str, _Stream] = {}
+        self._server = grpc.aio.server(
+            options=[
+                *frames.CHANNEL_OPTIONS,
+                ("grpc.http2.min_ping_interval_without_data_ms", 1000),
+                ("grpc.so_reuseport", 0),  # Or a second server would silently share the port.
+            ]
+        )
+        handler = {frames.METHOD: grpc.stream_stream_rpc_method_handler(self._connect)}
+        self._server.add_generic_rpc_handlers(
+            [grpc.method_handlers_generic_handler(frames.SERVICE, handler)]
+        )
+
+    async def start(self, address: Address, hosts: Sequence[str]) -> int:
+        """Listen, as the server called `hosts`. Returns the port."""
+        authority = self._members.authority
+        key, certificate = authority.server_credentials(hosts)
+        credentials = grpc.ssl_server_credentials(
+            [(key.encode(), certificate.encode())], authority.pem.encode(), True
+        )
+        try:
+            port: int = self._server.add_secure_port(str(address), credentials)
+        except RuntimeError as error:
+            raise InputError(
+                f"Cannot listen on {address}: it is in use, not this machine's, or needs a"
+                " privilege. Choose another with --grpc."
+            ) from error
+        await self._server.start()
+        return port
+
+    async def stop(self) -> None:
+        for stream in self._streams.values():
+            stream.close(grpc.StatusCode.UNAVAILABLE, "The server is stopping.")
+        await self._server.stop(1)
+
+    def cut_off(self, name: str) -> None:
+        """Call on the event loop, once the client's certificates are revoked."""
+        if stream := self._streams.pop(name, None):
+            stream.close(grpc.StatusCode.PERMISSION_DENIED, _revoked(name))
+        self._grid.detach(name, expect_back=False)
+
+    async def _connect(self, _: Any, context: grpc.aio.ServicerContext) -> None:
+        certificate = x509.load_pem_x509_certificate(context.auth_context()["x509_pem_cert"][0])
+        name = str(next(iter(certificate.subject)).value)
+        try:
+            hello = await _read_hello(context)
+            # grpcio has no revocation lists, so every stream's serial is looked up.
+            if not self._members.is_valid(certificate):
+                raise _Close(grpc.StatusCode.PERMISSION_DENIED, _revoked(name))
+            if hello.probe:
+                await context.write(_welcome([]).encode())
+            else:
+                await self._serve(self._admit(_Stream(name, hello, certificate)), context)
+        except _Close as close:
+            if close.code is not grpc.StatusCode.UNAVAILABLE:
+                log.warning("Closed its stream: %s", close, extra={"client": name})
+            await context.abort(close.code, str(close))
+
+    def _admit(self, stream: _Stream) -> _Stream:
+        if older := self._streams.get(stream.name):
+            if older.hello.instance != stream.hello.instance:
+                raise _Close(
+                    grpc.StatusCode.ALREADY_EXISTS,
+                    f"Another client is already connected as {stream.name!r}. Stop it, or give"
+                    " this one a kit of its own with `fedskew invite`.",
+                )
+            older.close(grpc.StatusCode.UNAVAILABLE, "A newer stream took over.")
+        self._streams[stream.name] = stream
+        return stream
+
+    async def _serve(self, stream: _Stream, context: grpc.aio.ServicerContext) -> None:
+        loop, name = asyncio.get_running_loop(), stream.name
+
+        def send(item: Exchange | Frame) -> None:
+            loop.call_soon_threadsafe(stream.outbox.put_nowait, item)
+
+        stream.outbox.put_nowait(_welcome(self._grid.attach(name, stream.hello, send)))
+        self._members.note_contact(name, expected=True)
+        log.info("Connected, on %s", printable(stream.hello.device), extra={"client": name})
+        reading = asyncio.create_task(self._read(stream, context))
+        tasks: list[asyncio.Future[Any]] = [
+            reading,
+            asyncio.create_task(self._write(stream, context)),
+            asyncio.create_task(self._renew(stream)),
+            stream.closing,
+        ]
+        said_goodbye = False
+        try:
+            done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+            # Other errors here only say that the link broke.
+            for error in [task.exception() for task in done if not task.cancelled()]:
+                if isinstance(error, _Close):
+                    raise error
+            said_goodbye = reading in done and not reading.exception() and reading.result()
+        finally:
+            for task in tasks:
+                task.cancel()
+            if self._streams.get(name) is stream:
+                del self._streams[name]
+                self._grid.detach(name, expect_back=not said_goodbye)
+                self._members.note_contact(name, expected=not said_goodbye)
+                log.info("Left" if said_goodbye else "Disconnected", extra={"client": name})
+
+    async def _read(self, stream: _Stream, context: grpc.aio.ServicerContext) -> bool:
+        """Returns whether the client said goodbye."""
+        peer = self._grid.peer(stream.name)
+        while (data := await context.read()) is not grpc.aio.EOF and not stream.closing.done():
+            self._counters.received_bytes.inc(len(data))
+            try:
+                frame = Frame.decode(data)
+            except ValueError as error:
+                raise _Close(grpc.StatusCode.INVALID_ARGUMENT, f"Bad frame: {error}.") from error
+            if frame.kind is Kind.GOODBYE:
+                return True
+            is_chunk = frame.kind in (Kind.CHUNK, Kind.LAST_CHUNK)
+            if is_chunk and not self._grid.receive(peer, frame) and frame.kind is Kind.LAST_CHUNK:
+                self._counters.unwanted_replies.inc()
+            del data, frame  # Or each waiting stream would hold two copies of a chunk.
+        return False
+
+    async def _write(self, stream: _Stream, context: grpc.aio.ServicerContext) -> None:
+        while True:
+            # A call of its own, so that no model stays in memory while the stream is idle.
+            await self._write_one(await stream.outbox.get(), context)
+
+    async def _write_one(self, item: Exchange | Frame, context: grpc.aio.ServicerContext) -> None:
+        if isinstance(item, Frame):
+            await context.write(item.encode())
+            return
+        for data in frames.chunks(item.request.metadata.message_id, item.parts):
+            if item.done.is_set():
+                return
+            await context.write(data)
+            self._counters.sent_bytes.inc(len(data))
+
+    async def _renew(self, stream: _Stream) -> None:
+        while True:
+            try:
+                renewed = self._members.renewal(stream.name, stream.certificate)
+            except FedskewError as error:
+                log.error("Cannot renew its certificate: %s", error, extra={"client": stream.name})
+                renewed = None
+            if renewed:
+                stream.certificate = renewed
+                pem = certificate_pem(renewed).encode()
+                stream.outbox.put_nowait(Frame(Kind.CERTIFICATE, payload=pem))
+            await asyncio.sleep(_RENEWAL_CHECK_SECONDS)
+
+
+async def _read_hello(context: grpc.aio.ServicerContext) -> Hello:
+    try:
+        data = await asyncio.wait_for(context.read(), _HELLO_SECONDS)
+        return Hello.model_validate_json(
+            Frame.decode(b"" if data is grpc.aio.EOF else data).payload
+        )
+    except frames.VersionError as error:
+        raise _Close(
+            grpc.StatusCode.FAILED_PRECONDITION,
+            f"This client speaks {error}. Install the server's version, fedskew {__version__}.",
+        ) from error
+    except (ValueError, TimeoutError) as error:
+        raise _Close(grpc.StatusCode.INVALID_ARGUMENT, "The stream had no hello.") from error
+
+
+def _welcome(pending: list[str]) -> Frame:
+    welcome = Welcome(version=__version__, pending=pending)
+    return Frame(Kind.WELCOME, payload=welcome.model_dump_json().encode())
+
+
+def _revoked(name: str) -> str:
+    return f"The certificate of {name!r} is revoked. Ask the server's operator for a new kit."

@@ -1,0 +1,1 @@
+"""The kinds of job. A kind is a spec, a protocol, a result, and that result as blocks."""

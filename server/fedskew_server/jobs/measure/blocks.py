@@ -1,0 +1,189 @@
+"""A measurement: the verdict first, then the evidence for it."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from fedskew_common.results import MeasureResult
+from fedskew_common.stats.skew.metrics import PAPER_HIGH, PAPER_LOW
+from fedskew_server.pages.blocks import (
+    COLOURS,
+    MOST_LABELS,
+    Block,
+    Facts,
+    Figure,
+    Section,
+    Table,
+    Text,
+    axis,
+    number,
+    plain,
+)
+
+
+def measurement_sections(result: MeasureResult) -> list[Section]:
+    first, *rest = result.summary
+    facts = {
+        "Dataskew": number(result.dataskew),
+        "Noise floor": number(result.noise_floor),
+        "NIRo": number(result.niro),
+        "Kind of skew": ", ".join(result.kinds) or ("unclear" if result.skewed else "none"),
+    }
+    verdict: list[Block] = [Text(first, "lead"), *map(Text, rest), Facts(facts)]
+    matrix = heat_map(result.accuracy, result.groups, result.outliers)
+    return [
+        Section("Verdict", [*verdict, *(Text(warning, "warning") for warning in result.warnings)]),
+        Section("Dataskew", [_scale(result), Text(result.citation, "code")]),
+        Section("Whose models transfer", [matrix, *_groups(result)]),
+        Section("NIRo", [_niro(result)]),
+    ]
+
+
+def _scale(result: MeasureResult) -> Figure:
+    """On a square-root axis, which has room for both 0.02 and 10, and for 0."""
+    low, high = result.interval
+    top = max(10, *result.by_origin.values(), high)
+    ticks = [tick for tick in (0, 0.1, 0.5, 1, 2, 5, 10, 20, 50, 100, 500) if tick <= top]
+
+    def marks(row: str, values: Mapping[str, float], **marker: Any) -> dict[str, Any]:
+        return {
+            "type": "scatter",
+            "mode": "markers",
+            "x": [math.sqrt(value) for value in values.values()],
+            "y": [row] * len(values),
+            "hovertext": [f"{plain(name)}: {value:.3f}" for name, value in values.items()],
+            "hoverinfo": "text",
+            "cliponaxis": False,
+            "marker": marker,
+        }
+
+    floor = {} if result.noise_floor is None else {"Noise floor": result.noise_floor}
+    interval = {"95% interval, from": low, "95% interval, to": high}
+    traces = [
+        marks("Noise floor", floor, symbol="x", size=11, color="black"),
+        marks("Each origin", result.by_origin, size=10, color=COLOURS[0], opacity=0.6),
+        marks("Median", interval) | {"mode": "lines", "line": {"color": COLOURS[1], "width": 3}},
+        marks("Median", {"Median": result.dataskew}, symbol="diamond", size=15, color=COLOURS[1]),
+    ]
+    bands = {"low": (0, PAPER_LOW), "middle": (PAPER_LOW, PAPER_HIGH), "high": (PAPER_HIGH, top)}
+    shapes = [
+        {
+            "type": "rect",
+            "x0": math.sqrt(start),
+            "x1": math.sqrt(end),
+            "yref": "paper",
+            "y0": 0,
+            "y1": 1,
+            "layer": "below",
+            "line": {"width": 0},
+            "fillcolor": f"rgba(0, 0, 0, {0.02 + 0.05 * n})",
+            "label": {"text": name, "textposition": "top center", "font": {"size": 11}},
+        }
+        for n, (name, (start, end)) in enumerate(bands.items())
+    ]
+    x_axis = axis(
+        "Dataskew (square-root scale)",
+        range=[0, math.sqrt(top)],
+        tickvals=[math.sqrt(tick) for tick in ticks],
+        ticktext=[f"{tick:g}" for tick in ticks],
+        tickangle=0,
+        showgrid=False,
+    )
+    y_axis = {"automargin": True, "type": "category", "range": [-0.5, len(floor) + 1.9]}
+    values = {"Median": result.dataskew, **interval, **floor}
+    rows = [*values.items(), *((f"Origin {name}", v) for name, v in result.by_origin.items())]
+    return Figure(
+        Table("Dataskew on the paper's scale", ["", "Dataskew"], rows),
+        traces,
+        {"xaxis": x_axis, "yaxis": y_axis, "shapes": shapes, "height": 230, "showlegend": False},
+        f"Identical clients stay below the noise floor 95% of the time. {result.paper_advice}",
+    )
+
+
+def heat_map(
+    accuracy: Mapping[str, Mapping[str, float]], groups: list[list[str]], outliers: list[str]
+) -> Figure:
+    """Ordered by group, with outliers last and starred."""
+    blocks = sorted(groups, key=lambda group: group[0] in outliers)
+    blocks = blocks or [sorted({client for row in accuracy.values() for client in row})]
+    clients = [client for block in blocks for client in block]
+    origins = sorted(accuracy, key=lambda o: clients.index(o) if o in clients else len(clients))
+    cells = [[accuracy[origin].get(client) for client in clients] for origin in origins]
+
+    def names(shown: list[str]) -> dict[str, Any]:
+        few = len(shown) <= MOST_LABELS
+        at = [n for n, name in enumerate(shown) if few or name in outliers][:MOST_LABELS]
+        labels = [plain(shown[n]) + " \N{BLACK STAR}" * (shown[n] in outliers) for n in at]
+        return {"tickvals": at, "ticktext": labels, "showgrid": False, "zeroline": False}
+
+    trace = {
+        "type": "heatmap",
+        "z": cells,
+        "zmin": 0,
+        "zmax": 1,
+        "colorscale": "Cividis",
+        "hovertext": [[f"{plain(o)} at {plain(c)}" for c in clients] for o in origins],
+        "hovertemplate": "%{hovertext}: %{z:.1%}<extra></extra>",
+        "texttemplate": "%{z:.0%}" if len(clients) <= 16 else "",
+        "colorbar": {"title": {"text": "Accuracy"}, "tickformat": ".0%", "thickness": 12},
+    }
+    names_room = 8 * max(map(len, clients))  # In pixels.
+    edges = [clients.index(block[0]) - 0.5 for block in blocks[1:]]
+    line = {
+        "type": "line",
+        "yref": "paper",
+        "y0": 0,
+        "y1": 1,
+        "line": {"color": "white", "width": 3},
+    }
+    layout = {
+        "xaxis": axis(f"Scored at ({len(clients)} clients)", tickangle=30, **names(clients)),
+        "yaxis": axis("Trained at (origin)", autorange="reversed", **names(origins)),
+        "shapes": [line | {"x0": edge, "x1": edge} for edge in edges],
+        "height": 110 + names_room // 2 + min(max(30 * len(origins), 180), 600),
+    }
+    rows = [[origin, *row] for origin, row in zip(origins, cells, strict=True)]
+    note = "Each row is one model. With no skew, a row has one colour throughout."
+    note += " White lines part the groups." * bool(edges) + " A star marks an outlier." * bool(
+        outliers
+    )
+    table = Table("Accuracy of each origin's model at each client", ["Origin", *clients], rows)
+    return Figure(
+        table, [trace], layout, note, min_width=150 + names_room + min(44 * len(clients), 460)
+    )
+
+
+def _groups(result: MeasureResult) -> list[Block]:
+    groups = [group for group in result.groups if group[0] not in result.outliers]
+    rows = [[f"Group {n}", ", ".join(group)] for n, group in enumerate(groups, start=1)]
+    rows = (rows if len(rows) > 1 else []) + [["Outlier", name] for name in result.outliers]
+    return [Table("Groups and outliers", ["", "Clients"], rows)] if rows else []
+
+
+def _niro(result: MeasureResult) -> Figure:
+    parts = {
+        "NIRo": result.niro,
+        "Label part": result.niro_label,
+        "Quantity part": result.niro_quantity,
+    }
+    trace = {
+        "type": "bar",
+        "orientation": "h",
+        "y": list(parts),
+        "x": [max(value or 0, 0.001) for value in parts.values()],  # No bar, no label.
+        "text": ["withheld" if value is None else number(value) for value in parts.values()],
+        "textposition": "outside",
+        "marker": {"color": [COLOURS[1], COLOURS[0], COLOURS[0]]},
+    }
+    layout = {
+        "xaxis": axis("From even (0) to uneven (1)", range=[0, 1.15], dtick=0.25),
+        "yaxis": {"automargin": True, "autorange": "reversed"},
+        "height": 190,
+    }
+    note = (
+        "NIRo says how far labels and sizes are from even. It cannot see features, and it is high"
+        " for identical clients with a rare class."
+    )
+    return Figure(
+        Table("NIRo and its parts", ["", "Value"], list(parts.items())), [trace], layout, note
+    )

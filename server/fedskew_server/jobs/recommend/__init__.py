@@ -1,0 +1,1 @@
+"""The job that picks a strategy."""

@@ -1,0 +1,271 @@
+"""The loop that every strategy shares: select, train, check, step, evaluate."""
+
+import time
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from fedskew_common.base.errors import JobError
+from fedskew_common.base.names import split_names
+from fedskew_common.base.schema import Schema
+from fedskew_common.base.seeds import derive_seed
+from fedskew_common.models.state import State
+from fedskew_common.models.weights import Weights
+from fedskew_common.queries.messages import ClientHalf, Compression, Evaluate, Train, Trained
+from fedskew_common.results import Round
+from fedskew_common.specs import TOPK_SHARE, TrainSpec
+from fedskew_common.task.scores import Scores, mean_scores
+from fedskew_common.wire.compression import Codec, Coding, EightBit, TopK
+from fedskew_server.federation.federation import Answer, BelowQuorum, Call, Federation
+from fedskew_server.federation.roster import Roster
+from fedskew_server.jobs.train import selection
+from fedskew_server.jobs.train.divergence import Divergence
+from fedskew_server.strategies import find_strategy
+from fedskew_server.strategies.base import Setting, Update
+
+
+class Diverged(JobError):
+    pass
+
+
+class History(Schema):
+    rounds: list[Round] = []
+    by_client: dict[str, Scores] = {}
+    """In the last round."""
+    versions: dict[str, int] = {}
+    """The last round in which each client's update counted, which names its state."""
+    seconds: dict[str, float] = {}
+    """How long each client last trained."""
+
+
+@dataclass
+class _Traffic:
+    upload_bytes: int = 0
+    download_bytes: int = 0
+
+    def counted(self, answers: Iterable[Answer]) -> Iterator[Answer]:
+        for answer in answers:
+            self.upload_bytes += answer.upload_bytes
+            self.download_bytes += answer.download_bytes
+            yield answer
+
+
+@dataclass
+class _Attempt:
+    """One try at a round's training. It counts only if it reaches quorum."""
+
+    state: State
+    divergence: Divergence
+    chosen: list[str] = field(default_factory=list)
+    trained: dict[str, Trained] = field(default_factory=dict)
+    silent: set[str] = field(default_factory=set)
+    """Clients that missed a request this round. They are asked again only if needed."""
+    traffic: _Traffic = field(default_factory=_Traffic)
+
+
+class Run:
+    """One strategy's training. With `holdout`, it is scored on rows held out of that training."""
+
+    def __init__(
+        self,
+        federation: Federation,
+        roster: Roster,
+        spec: TrainSpec,
+        name: str,
+        holdout: bool = False,
+    ) -> None:
+        self._federation = federation
+        self._roster = roster
+        self._spec = spec
+        self._name = name
+        self._holdout = holdout
+        kind = find_strategy(spec.strategy)
+        params = kind.parse(spec.params)
+        self._excluded = set(split_names(params.exclude))
+        rows = {c: site.train_rows for c, site in roster.sites.items() if c not in self._excluded}
+        if not rows:
+            raise JobError("`exclude` leaves no client to train. Name fewer.")
+        setting = Setting(roster.layout, rows, spec.local_training(), list(roster.sites))
+        self.strategy = kind(params, setting)
+        self.state = State()
+        self.history = History()
+
+    def begin(self, model: Weights) -> None:
+        self.state = self.strategy.start(model)
+
+    def save(self) -> State:
+        history = self.history.model_dump(mode="json")
+        return State(self.state.arrays, {"strategy": self.state.data, "history": history})
+
+    def restore(self, saved: State) -> None:
+        self.state = State(saved.arrays, saved.data["strategy"])
+        self.history = History.model_validate(saved.data["history"])
+
+    def warnings(self) -> list[str]:
+        found = self.strategy.warnings()
+        if unknown := sorted(self._excluded - self._roster.sites.keys()):
+            found.append(f"`exclude` names clients that are not in this job: {', '.join(unknown)}.")
+        if self._spec.compression == "topk" and not self.strategy.takes_topk:
+            found.append(f"{self._spec.strategy} cannot learn from topk updates, so it used 8bit.")
+        unscored = sorted(self._roster.sites.keys() - self.history.by_client.keys())
+        if unscored and self.strategy.site_models:
+            found.append(f"These missed the last round, and kept no model: {', '.join(unscored)}.")
+        return found
+
+    def play_round(self) -> Round:
+        number, started, past = len(self.history.rounds) + 1, time.monotonic(), self.history
+        attempt = self._federation.insist(partial(self._train_enough, number))
+        trained, divergence, traffic = attempt.trained, attempt.divergence.value(), attempt.traffic
+        failed = attempt.silent | (set(attempt.chosen) - trained.keys())
+        # One that only refused to train is still scored, or dropping hard clients would pay.
+        unfit = {c for c in failed if self._federation.causes.get(c) in ("late", "invalid")}
+        self.state = attempt.state
+        del attempt  # Its running mean is as large as the model.
+        versions = past.versions | dict.fromkeys(trained, number)
+        scored = self._federation.insist(partial(self._evaluate, number, versions, unfit))
+        by_client = {answer.client: answer.body for answer in traffic.counted(scored)}
+        played = Round(
+            **mean_scores(by_client.values()),
+            **vars(traffic),
+            round=number,
+            trained=len(trained),
+            steps=sum(reply.steps for reply in trained.values()),
+            divergence=divergence,
+            missing=sorted(failed | (self._roster.sites.keys() - by_client.keys())),
+            seconds=time.monotonic() - started,
+        )
+        self.history = History(
+            rounds=[*past.rounds, played],
+            by_client=by_client,
+            versions=versions,
+            seconds=past.seconds | {name: reply.seconds for name, reply in trained.items()},
+        )
+        return played
+
+    def _train_enough(self, number: int) -> _Attempt:
+        """Where a sample falls short, others stand in for those that failed, while any are left."""
+        failed: set[str] = set()
+        while True:
+            attempt = _Attempt(self.state, Divergence(self._roster.layout), silent=set(failed))
+            attempt.chosen = self._choose(number, attempt)
+            try:
+                return self._train(number, attempt)
+            except BelowQuorum:
+                fresh = set(attempt.chosen) - attempt.trained.keys() - failed
+                failed |= fresh
+                others = self.strategy.setting.rows.keys() - failed - set(attempt.chosen)
+                if not (fresh and others & self._federation.present()):
+                    raise
+
+    def _train(self, number: int, attempt: _Attempt) -> _Attempt:
+        state = self.strategy.prepare(self.state, attempt.chosen, partial(self._losses, attempt))
+        least = self._federation.quorum_of(len(attempt.chosen))
+        responsive = set(attempt.chosen) - attempt.silent
+        asked = responsive if len(responsive) >= least else attempt.chosen
+        calls = {name: self._training(name, number, state) for name in asked}
+
+        def updates() -> Iterator[Update]:
+            for answer in attempt.traffic.counted(self._federation.ask(calls, least)):
+                attempt.trained[answer.client] = answer.body
+                if "model" in answer.arrays:
+                    attempt.divergence.add(answer.arrays["model"])
+                yield Update(answer.client, answer.body.rows, answer.body.steps, answer.arrays)
+
+        with np.errstate(over="ignore", invalid="ignore"):
+            attempt.state = self.strategy.step(state, number, updates())
+        for weights in attempt.state.arrays.values():
+            if not all(np.isfinite(array).all() for array in weights.values()):
+                strategy = self._spec.strategy
+                raise Diverged(f"{strategy} diverged in round {number}. Lower its learning rates.")
+        return attempt
+
+    def _training(self, client: str, number: int, state: State) -> Call:
+        arrays, returns = self.strategy.send(state, client), self.strategy.returns()
+        version, compression = self.history.versions.get(client, 0), None
+        if (codec := self._codec()) and "model" in arrays and "model" in returns:
+            compression = Compression(codec=codec, run=self._name, version=version, round=number)
+        request = Train(
+            setup=self._roster.setup,
+            model_seed=0,
+            seed=derive_seed(self._spec.seed, number, client),
+            local=self.strategy.setting.local,
+            holdout=self._holdout,
+            half=self._half(number, version),
+            compression=compression,
+        )
+        check = partial(self._roster.sites[client].check_trained, request)
+        if compression is None:
+            return Call(request, arrays, returns, check)
+        coding = Coding(compression.codec, returns["model"], arrays["model"])
+        return Call(request, arrays, returns | coding.layouts(), check, coding.expand)
+
+    def _codec(self) -> Codec | None:
+        if self._spec.compression == "topk" and self.strategy.takes_topk:
+            return TopK(share=self._spec.topk_share or TOPK_SHARE)
+        return None if self._spec.compression == "none" else EightBit()
+
+    def _choose(self, number: int, attempt: _Attempt) -> list[str]:
+        names, present = (
+            list(self.strategy.setting.rows),
+            self._federation.present() - attempt.silent,
+        )
+        self._federation.require_quorum(names)
+        ordered = selection.shuffled(names, present, self._spec.seed, number)
+        count = max(round(self._spec.fraction * len(names)), 1)
+        if self.strategy.params.selection == "loss":
+            return selection.by_highest_loss(ordered, count, partial(self._losses, attempt, None))
+        if self.strategy.params.selection == "speed":
+            return selection.by_speed(ordered, count, present, self.history.seconds)
+        return ordered[:count]
+
+    def _losses(
+        self, attempt: _Attempt, model: Weights | None, clients: list[str]
+    ) -> dict[str, float]:
+        """Of `model`, or else of each client's own. The error rate, where a loss is withheld."""
+        calls = {
+            name: self._evaluation(name, model, part="train")
+            for name in set(clients) - attempt.silent
+        }
+        answers = attempt.traffic.counted(self._federation.ask(calls, least=0))
+        scores = {answer.client: answer.body for answer in answers}
+        attempt.silent |= calls.keys() - scores.keys()
+        return {name: 1 - s.accuracy if s.loss is None else s.loss for name, s in scores.items()}
+
+    def _evaluate(self, number: int, versions: dict[str, int], skip: set[str]) -> list[Answer]:
+        last = number == self._spec.rounds and not self._holdout
+        fine_tuning = self.strategy.fine_tuning()
+        calls = {
+            name: self._evaluation(
+                name,
+                None,
+                part="validation" if self._holdout else "test",
+                local=fine_tuning,
+                seed=derive_seed(self._spec.seed, number, name, "fine-tune") if fine_tuning else 0,
+                half=self._half(number, versions.get(name, 0))
+                if self.strategy.site_models
+                else None,
+                keep=self._name if last and self.strategy.site_models else None,
+            )
+            for name in self._roster.sites.keys() - skip
+        }
+        return list(self._federation.ask(calls))
+
+    def _evaluation(self, client: str, model: Weights | None, **fields: Any) -> Call:
+        request = Evaluate(setup=self._roster.setup, holdout=self._holdout, **fields)
+        model = model or self.state.arrays[self.strategy.model_of(self.state, client)]
+        check = partial(self._roster.sites[client].check_scores, request)
+        return Call(request, {"model": model}, check=check)
+
+    def _half(self, number: int, version: int) -> ClientHalf | None:
+        if self.strategy.hook is None:
+            return None
+        return ClientHalf(
+            hook=self.strategy.hook,
+            params=self.strategy.params.model_dump(exclude={"selection", "exclude"}),
+            run=self._name,
+            version=version,
+            round=number,
+        )

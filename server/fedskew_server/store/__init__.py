@@ -1,0 +1,1 @@
+"""What the server keeps on disk: jobs, models, members and its certificate authority."""

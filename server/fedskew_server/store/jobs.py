@@ -1,0 +1,161 @@
+"""Jobs with their events, checkpoints, results and models."""
+
+import secrets
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy import JSON, Connection, case, func, insert, select, update
+
+from fedskew_common.base.names import file_stem
+from fedskew_common.models.state import State
+from fedskew_common.models.weights import SavedModel
+from fedskew_common.results import Job, JobEvent, JobState
+from fedskew_common.specs import Spec
+from fedskew_server.store.database import Conflict, Database, NotFound, events, jobs
+
+MAX_QUEUED = 100
+EVENTS_A_PAGE = 200
+
+_JOB = select(*(jobs.c[name] for name in Job.model_fields))
+_EVENT = select(*(events.c[name] for name in JobEvent.model_fields))
+
+
+class Store:
+    """A file is written whole before the database points to it, so a crash loses no job."""
+
+    def __init__(self, database: Database, folder: Path) -> None:
+        self._database = database
+        self._folder = folder
+
+    def add(self, spec: Spec) -> Job:
+        job_id = secrets.token_hex(5)
+        row = {"id": job_id, "kind": spec.kind, "spec": spec.model_dump(mode="json")}
+        with self._database.transaction() as connection:
+            _check_queue(connection)
+            connection.execute(insert(jobs).values(**row, state="queued", created=time.time()))
+        return self.job(job_id)
+
+    def job(self, job_id: str) -> Job:
+        found = self._jobs(_JOB.where(jobs.c.id == job_id))
+        if not found:
+            raise NotFound(f"There is no job {job_id!r}. `fedskew jobs` lists them.")
+        return found[0]
+
+    def newest(self, limit: int, offset: int = 0, **equal: str) -> list[Job]:
+        query = _JOB.filter_by(**equal).order_by(jobs.c.number.desc())
+        return self._jobs(query.limit(limit).offset(offset))
+
+    def next_to_run(self) -> Job | None:
+        """A job that a stopped server left running goes first."""
+        waiting = _JOB.where(jobs.c.state.in_(["running", "queued"]))
+        found = self._jobs(waiting.order_by(jobs.c.state.desc(), jobs.c.number).limit(1))
+        return found[0] if found else None
+
+    def count_by_state(self) -> dict[str, int]:
+        with self._database.transaction() as connection:
+            rows = connection.execute(select(jobs.c.state, func.count()).group_by(jobs.c.state))
+            return {row[0]: row[1] for row in rows}
+
+    def move(
+        self, job_id: str, source: tuple[JobState, ...], target: JobState, **values: Any
+    ) -> bool:
+        """Change a job's state, if it is in one of the `source` states."""
+        finished = None if target in ("queued", "running") else time.time()
+        row = update(jobs).where(jobs.c.id == job_id, jobs.c.state.in_(source))
+        values = {"state": target, "finished": finished, "error": None} | values
+        with self._database.transaction() as connection:
+            if target == "queued":
+                _check_queue(connection)
+            return bool(connection.execute(row.values(values)).rowcount)
+
+    def record(
+        self, job_id: str, kind: str, data: dict[str, Any], checkpoint: State | None = None
+    ) -> None:
+        """Add an event, and in the same transaction make its checkpoint the one to resume from."""
+        name = f"{secrets.token_hex(4)}.checkpoint"
+        if checkpoint:
+            checkpoint.save(self._folder / job_id / name)
+        event = {"job": job_id, "time": time.time(), "kind": kind, "data": data}
+        with self._database.transaction() as connection:
+            connection.execute(insert(events).values(event))
+            if checkpoint:
+                connection.execute(update(jobs).where(jobs.c.id == job_id).values(checkpoint=name))
+        if checkpoint:
+            self._prune(job_id, keep=name)
+
+    def checkpoint(self, job_id: str) -> State | None:
+        name = self._value(job_id, "checkpoint")
+        self._prune(job_id, keep=name)
+        return State.load(self._folder / job_id / name) if name else None
+
+    def finish(self, job_id: str, result: dict[str, Any], models: Mapping[str, SavedModel]) -> None:
+        for name, model in models.items():
+            model.save(self._model_path(job_id, name))
+        if self.move(job_id, ("running",), "done", result=result, checkpoint=None):
+            self._prune(job_id, keep=None)
+
+    def events(self, job_id: str, after: int = 0) -> list[JobEvent]:
+        query = _EVENT.where(events.c.job == job_id, events.c.number > after)
+        return self._events(query.order_by(events.c.number).limit(EVENTS_A_PAGE))
+
+    def timeline(self, job_id: str) -> list[JobEvent]:
+        """All of a job's events, with each client's scores in the last round only."""
+        own = events.c.job == job_id
+        last = select(func.max(events.c.number)).where(own, events.c.kind == "round")
+        brief = func.json_remove(events.c.data, "$.by_client", type_=JSON)
+        data = case(
+            (events.c.number == last.correlate(None).scalar_subquery(), events.c.data), else_=brief
+        )
+        query = select(events.c.number, events.c.time, events.c.kind, data.label("data"))
+        return self._events(query.where(own).order_by(events.c.number))
+
+    def last_events(self, kind: str, limit: int = 1) -> list[JobEvent]:
+        """The newest such events of any job, newest first."""
+        query = _EVENT.where(events.c.kind == kind).order_by(events.c.number.desc())
+        return self._events(query.limit(limit))
+
+    def result(self, job_id: str) -> dict[str, Any]:
+        job = self.job(job_id)
+        if job.state != "done":
+            raise Conflict(
+                f"Job {job_id} has no result, as it is {job.state}. {job.error or ''}".strip()
+            )
+        result: dict[str, Any] = self._value(job_id, "result")
+        return result
+
+    def model_file(self, job_id: str, name: str | None) -> Path:
+        """`name` may be left out where the job has one model."""
+        names = list(self.result(job_id).get("models", {}))
+        if not names:
+            raise NotFound(f"Job {job_id} left no model on the server.")
+        if name not in names and (name or len(names) > 1):
+            raise NotFound(f"Name one of the models of job {job_id}: {', '.join(names)}.")
+        return self._model_path(job_id, name or names[0])
+
+    def _model_path(self, job_id: str, name: str) -> Path:
+        return self._folder / job_id / f"{file_stem(name)}.safetensors"
+
+    def _prune(self, job_id: str, keep: str | None) -> None:
+        for path in (self._folder / job_id).glob("*"):
+            if path.suffix in (".checkpoint", ".part") and path.name != keep:
+                path.unlink()
+
+    def _value(self, job_id: str, column: str) -> Any:
+        with self._database.transaction() as connection:
+            return connection.scalar(select(jobs.c[column]).where(jobs.c.id == job_id))
+
+    def _events(self, query: Any) -> list[JobEvent]:
+        with self._database.transaction() as connection:
+            return [JobEvent(**row) for row in connection.execute(query).mappings()]
+
+    def _jobs(self, query: Any) -> list[Job]:
+        with self._database.transaction() as connection:
+            return [Job(**row) for row in connection.execute(query).mappings()]
+
+
+def _check_queue(connection: Connection) -> None:
+    queued = connection.scalar(select(func.count()).where(jobs.c.state == "queued"))
+    if (queued or 0) >= MAX_QUEUED:
+        raise Conflict(f"The queue is full, at {MAX_QUEUED} jobs. Wait, or cancel some.")

@@ -1,0 +1,47 @@
+"""Starting weights that users have uploaded, named by their hash."""
+
+import hashlib
+import secrets
+from collections.abc import AsyncIterator
+from pathlib import Path
+
+from safetensors import SafetensorError, safe_open
+
+from fedskew_common.base.errors import InputError
+from fedskew_common.base.files import replacing
+from fedskew_common.models.weights import SavedModel
+from fedskew_server.store.database import NotFound
+
+
+class Uploads:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    async def add(self, content: AsyncIterator[bytes]) -> str:
+        digest, unnamed = hashlib.sha256(), self._folder / secrets.token_hex(8)
+        with replacing(unnamed) as scratch:
+            with scratch.open("wb") as file:
+                async for chunk in content:
+                    digest.update(chunk)
+                    file.write(chunk)
+            try:
+                with safe_open(scratch, framework="numpy"):
+                    pass
+            except SafetensorError as error:
+                raise InputError(
+                    f"The starting weights are not a safetensors file ({error}). Save them with"
+                    " safetensors.torch.save_file; pickles such as .pt files are never loaded."
+                ) from error
+        unnamed.replace(self._folder / f"{digest.hexdigest()}.safetensors")
+        return digest.hexdigest()
+
+    def path(self, weights_id: str) -> Path:
+        path = self._folder / f"{weights_id}.safetensors"
+        if not path.exists():
+            raise NotFound(
+                f"No weights {weights_id} were uploaded. POST them to /v1/weights first."
+            )
+        return path
+
+    def load(self, weights_id: str) -> SavedModel:
+        return SavedModel.load(self.path(weights_id))

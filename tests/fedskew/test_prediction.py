@@ -1,0 +1,156 @@
+import csv
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+import fedskew
+from fedskew_client.data import draft_task, read_shard
+from fedskew_common.base.errors import InputError
+from fedskew_common.models.weights import SavedModel
+from fedskew_common.task.schema import Reading, save_task
+from tests.helpers import documented, run, train, write_pictures, write_tables
+
+NEW = pd.DataFrame(
+    {
+        "smoker": ["never", "Still ", None],
+        "dose": [0.5, None, 0.25],
+        "marker": [255.5, 195, 260],
+        "age": [50, 60, 70],
+    },
+    index=["a", "b", "c"],
+)
+
+
+@pytest.fixture(scope="module")
+def trained(clinics, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("predict")
+    result, model = train(write_tables(clinics, folder / "sites"), "outcome", rounds=4, epochs=5)
+    model.save(folder / "trained/model.safetensors")
+    (folder / "trained/train.json").write_text(result.model_dump_json())
+    return folder / "trained"
+
+
+def test_a_data_frame_gets_names_and_probabilities_under_its_own_index(trained):
+    answer = fedskew.predict(trained, NEW)
+    assert list(answer) == ["prediction", "p(ill)", "p(well)"]
+    assert answer["prediction"].to_dict() == {"a": "ill", "b": "well", "c": "ill"}
+    np.testing.assert_allclose(answer["p(ill)"] + answer["p(well)"], 1)
+    # One row has no spread to scale by, so this holds only with the federation's scaling.
+    alone = fedskew.predict(trained, NEW[1:2])
+    assert alone.loc["b", "p(ill)"] == pytest.approx(answer.loc["b", "p(ill)"], abs=1e-6)
+
+
+def test_a_row_without_values_keeps_its_place(trained):
+    answer = fedskew.predict(trained, NEW.reindex(["a", "blank", "b"]))
+    assert answer["prediction"][["a", "b"]].tolist() == ["ill", "well"]
+
+
+def test_predictions_score_what_the_site_reported(trained):
+    task = SavedModel.load(trained / "model.safetensors").card.task
+    test = read_shard(trained.parent / "sites/west.csv", task).test
+    chances = fedskew.predict(trained, test.x).iloc[:, 1:].to_numpy()
+    reported = json.loads((trained / "train.json").read_text())["by_client"]["west"]
+    loss = -np.log(chances[np.arange(len(test)), test.y]).mean()
+    assert loss == pytest.approx(reported["loss"], rel=1e-4)
+
+
+def test_the_command_gives_the_same_as_csv_and_as_json(trained, tmp_path):
+    NEW.to_csv(tmp_path / "new.csv", index=False, sep=";", decimal=",")
+    printed = run("predict", trained, tmp_path / "new.csv")
+    out = tmp_path / "out.csv"
+    answer = json.loads(run("predict", trained, tmp_path / "new.csv", "--out", out, "--json"))
+    assert out.read_text("utf-8-sig") == printed
+    table, expected = pd.read_csv(out), fedskew.predict(trained, NEW)
+    assert table["input"].tolist() == ["row 2", "row 3", "row 4"]
+    np.testing.assert_allclose(table["p(ill)"], expected["p(ill)"], atol=1e-6)
+    assert answer["classes"] == ["ill", "well"]
+    assert answer["predictions"][1] == {
+        "input": "row 3",
+        "prediction": "well",
+        "probabilities": {name: expected.loc["b", f"p({name})"] for name in ("ill", "well")},
+    }
+
+
+def test_a_task_says_how_the_input_is_saved(trained, tmp_path):
+    NEW.to_csv(tmp_path / "new.csv", index=False, header=False, encoding="utf-16")
+    task, _ = draft_task([trained.parent / "sites/west.csv"], "outcome")
+    reading = Reading(header=list(NEW), encoding="utf-16")
+    save_task(task.model_copy(update={"reading": reading}), tmp_path / "task.toml")
+    answer = fedskew.predict(trained, tmp_path / "new.csv", task=tmp_path / "task.toml")
+    assert answer["prediction"].tolist() == ["ill", "well", "ill"]
+
+
+def test_names_stay_text_in_a_spreadsheet(tmp_path):
+    write_pictures(tmp_path / "sites/a", ["red", "blue", "green"], 12)
+    for old, new in (("red", "=1+1"), ("blue", "-1"), ("green", "süß;@x")):
+        (tmp_path / "sites/a" / old).rename(tmp_path / "sites/a" / new)
+    train(tmp_path / "sites", rounds=1, epochs=20)[1].save(tmp_path / "model.safetensors")
+    run("predict", tmp_path, tmp_path / "sites/a", "--out", tmp_path / "out.csv")
+    text = (tmp_path / "out.csv").read_text("utf-8")
+    assert text.startswith("\ufeff")
+    assert '"süß;@x"' in text
+    said = {row[0]: row[1] for row in csv.reader(text.splitlines()[1:]) if "/0.png" in row[0]}
+    assert said == {"'=1+1/0.png": "'=1+1", "'-1/0.png": "-1", "süß;@x/0.png": "süß;@x"}
+
+
+def test_the_documented_torch_lines_agree_with_predict(trained, monkeypatch):
+    monkeypatch.chdir(trained.parent)
+    x = np.array([[50, np.nan, 225, 0, 1, 0]], dtype=np.float32)
+    names = {"x": torch.tensor(x)}
+    exec(documented("models.md", "python", "With plain torch")[2], names)
+    row = pd.DataFrame({"age": [50], "dose": [None], "marker": [225], "smoker": ["once"]})
+    ours = fedskew.predict(trained, row).iloc[0, 1:].to_numpy(float)
+    np.testing.assert_allclose(names["probabilities"][0].detach(), ours, atol=1e-5)
+
+
+def test_predicting_leaves_the_callers_random_numbers_alone(trained):
+    before = torch.get_rng_state()
+    fedskew.predict(trained, NEW)
+    assert torch.equal(before, torch.get_rng_state())
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        (NEW.drop(columns="age"), "no column 'age'"),
+        (NEW.assign(smoker="pipe"), "'pipe' is not one of its categories"),
+        (NEW[:0], "no rows"),
+        (np.zeros((2, 4)), r"needs \(6,\)"),
+        (np.zeros((0, 6)), "no rows"),
+        ("absent.csv", "does not exist"),
+    ],
+)
+def test_input_that_does_not_fit_is_named(data, message, trained):
+    with pytest.raises(InputError, match=message):
+        fedskew.predict(trained, data)
+
+
+def test_a_file_that_is_no_model_is_named(trained, tmp_path):
+    saved = SavedModel.load(trained / "model.safetensors")
+    SavedModel(saved.weights, None).save(tmp_path / "bare")
+    SavedModel(saved.weights, saved.card.model_copy(update={"model": "mine"})).save(
+        tmp_path / "own"
+    )
+    SavedModel({"1.bias": saved.weights["1.bias"]}, saved.card).save(tmp_path / "part")
+    torch.save({}, tmp_path / "pickle")
+    for name, message in {
+        "absent": "There is no model",
+        "bare": "weights but no task",
+        "own": "no model 'mine'.*FEDSKEW_MODELS",
+        "part": "does not fit the model 'mlp'",
+        "pickle": "never loaded",
+    }.items():
+        with pytest.raises(InputError, match=message):
+            fedskew.predict(tmp_path / name, NEW)
+
+
+def test_the_command_replaces_no_file_unasked(trained, tmp_path):
+    path = tmp_path / "new.csv"
+    NEW.to_csv(path, index=False)
+    before = path.read_bytes()
+    with pytest.raises(InputError, match="--overwrite"):
+        run("predict", trained, path, "--out", path)
+    assert path.read_bytes() == before
