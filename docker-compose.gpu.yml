@@ -1,7 +1,7 @@
 # Gives all ten clients the GPU. .env.example has the line that makes plain `up` use this file.
 x-gpu: &gpu
   image: ${FEDSKEW_IMAGE:-fedskew}-client:cuda
-  command: [--data, /site/shard.npz, --connect-timeout, "120", --device, cuda]
+  command: [--data, /site/shard.npz, --allow, all, --connect-timeout, "120", --device, cuda]
   deploy:
     resources:
       reservations:

@@ -16,7 +16,7 @@ x-client: &client
   <<: *confined
   image: ${FEDSKEW_IMAGE:-fedskew}-client:cpu
   pull_policy: never # init builds it.
-  command: [--data, /site/shard.npz, --connect-timeout, "120"]
+  command: [--data, /site/shard.npz, --allow, all, --connect-timeout, "120"]
   environment: {no_proxy: server}
   networks: [sites]
   restart: on-failure:3

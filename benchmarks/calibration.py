@@ -17,18 +17,16 @@ from scipy.stats import spearmanr
 
 from benchmarks.planted import ALPHAS, CASES, Planted
 from benchmarks.scatter import scatter
-from fedskew_client.app import client_app
 from fedskew_client.data import save_npz
-from fedskew_client.learners.torch.devices import choose_device, make_repeatable
-from fedskew_client.site import Site
+from fedskew_client.data.paths import find_shards
 from fedskew_common.base.seeds import derive_seed
-from fedskew_common.specs import MeasureSpec
-from fedskew_common.stats.skew import Diagnosis, Evidence, diagnose
-from fedskew_server.federation.federation import Federation
-from fedskew_server.grid.memory import MemoryGrid
+from fedskew_common.stats.skew.accuracies.comparison import Accuracies
+from fedskew_common.stats.skew.accuracies.evidence import Evidence
+from fedskew_common.stats.skew.diagnosis import Diagnosis, diagnose
+from fedskew_common.task.targets.classes import reports_of
 from fedskew_server.jobs.measure.protocol import Travels
-from fedskew_server.jobs.protocol import Assignment, run_to_end
-from fedskew_server.jobs.registry import steps_of
+from fedskew_server.jobs.measure.spec import MeasureSpec
+from tests.support import run_in_memory, sites_of
 
 KINDS = ["label", "quantity", "feature", "outlier"]
 MODELS = {"alpha": "mlp"}  # By family. LeNet takes several times as long.
@@ -66,17 +64,14 @@ class Run:
 
 
 def gather_evidence(planted: Planted, seed: int, model: str) -> Evidence:
-    make_repeatable()
     with tempfile.TemporaryDirectory() as scratch:
-        apps = []
         for name, shard in planted.shards.items():
-            save_npz(shard, path := Path(scratch, f"{name}.npz"))
-            site = Site(name, path, None, choose_device("cpu"), Path(scratch, name))
-            apps.append(client_app(site))
-        spec, events = MeasureSpec(seed=seed, model=model), []
-        federation = Federation(MemoryGrid(apps), spec)
-        run_to_end(steps_of(federation, spec, Assignment("calibration")), events.append)
-    return Travels.model_validate(events[-1].checkpoint.data).evidence()
+            save_npz(shard, Path(scratch, f"{name}.npz"))
+        sites, events = sites_of(find_shards(Path(scratch)), Path(scratch)), []
+        run_in_memory(sites, MeasureSpec(seed=seed, model=model), on_event=events.append)
+    travels = Travels.model_validate(events[-1].checkpoint.data)
+    samples = list(travels.roster.samples().values())
+    return Evidence(samples, travels.roster.task.outputs, reports_of(travels.scores))
 
 
 def run_all(cache: Path, first_seed: int) -> list[Run]:
@@ -94,7 +89,9 @@ def run_all(cache: Path, first_seed: int) -> list[Run]:
                     record = Record(evidence, planted.outliers, planted.groups, planted.hellinger)
                     file.write_bytes(RECORD.dump_json(record))
                 record = RECORD.validate_json(file.read_bytes())
-                runs.append(Run(family, case, seed, record, diagnose(record.evidence, seed)))
+                runs.append(
+                    Run(family, case, seed, record, diagnose(Accuracies.of(record.evidence), seed))
+                )
     return runs
 
 

@@ -21,12 +21,14 @@ from fedskew_client.link.connection import Connection
 from fedskew_client.link.route import Route
 from fedskew_common import __version__
 from fedskew_common.models.weights import Tensor
-from fedskew_common.queries import messages
+from fedskew_common.queries.base import Done
+from fedskew_common.queries.introduction import Abilities, Describe, Description
+from fedskew_common.queries.models import Initialize, Train, Trained
 from fedskew_common.task.schema import Task
 from fedskew_common.task.scores import Scores
-from fedskew_common.wire.records import pack, request_of, to_record
+from fedskew_common.wire.records import pack, to_record
 from tests.cluster import ServerProcess, spawn
-from tests.support import wait_until
+from tests.support import request_of, wait_until
 
 MB = 2**20
 
@@ -35,7 +37,7 @@ def echo_app(megabytes):
     layout = [
         Tensor(name=f"w{i}", shape=(int(megabytes * MB / 40),), dtype="float32") for i in range(10)
     ]
-    description = messages.Description(
+    description = Description(
         name="light",
         device="cpu",
         versions={"fedskew": __version__},
@@ -50,18 +52,19 @@ def echo_app(megabytes):
 
     def app(message, context):
         match request_of(message):
-            case messages.Describe():
+            case Describe():
                 content = pack(description)
-            case messages.Initialize():
+            case Initialize():
                 weights = {tensor.name: np.ones(tensor.shape, np.float32) for tensor in layout}
-                content = pack(messages.Done(), {"model": to_record(weights)})
-            case messages.Train():
-                trained = messages.Trained(rows=100, steps=1, loss=1, seconds=0)
+                content = pack(Done(), {"model": to_record(weights)})
+            case Train():
+                trained = Trained(rows=100, steps=1, loss=1, seconds=0)
                 content = pack(trained, {"model": message.content["model"]})
             case _:
                 content = pack(Scores(rows=100, accuracy=0.5))
         return Message(content, reply_to=message)
 
+    app.abilities = Abilities()  # Only the first queries, so that it is asked no others.
     return app
 
 

@@ -15,10 +15,14 @@ if TYPE_CHECKING:
     from fedskew_client.learners.torch.hooks import Hook
     from fedskew_common.base.errors import FedskewError, InputError, JobError
     from fedskew_common.models.state import State
-    from fedskew_common.results import MeasureResult, RecommendResult, TrainResult
-    from fedskew_common.specs import MeasureSpec, RecommendSpec, TrainSpec
-    from fedskew_common.stats.skew import dataskew, niro
+    from fedskew_common.stats.skew.metrics import dataskew, niro
     from fedskew_common.task.schema import Task
+    from fedskew_server.jobs.measure.result import MeasureResult
+    from fedskew_server.jobs.measure.spec import MeasureSpec
+    from fedskew_server.jobs.recommend.result import RecommendResult
+    from fedskew_server.jobs.recommend.spec import RecommendSpec
+    from fedskew_server.jobs.train.result import TrainResult
+    from fedskew_server.jobs.train.spec import TrainSpec
     from fedskew_server.strategies.base import Strategy, StrategyParams
 
 __all__ = [
@@ -49,9 +53,13 @@ _HOMES = {
     "fedskew.local.federation": ["LocalFederation"],
     "fedskew.prediction": ["predict"],
     "fedskew_common.base.errors": ["FedskewError", "InputError", "JobError"],
-    "fedskew_common.results": ["MeasureResult", "RecommendResult", "TrainResult"],
-    "fedskew_common.stats.skew": ["dataskew", "niro"],
-    "fedskew_common.specs": ["MeasureSpec", "RecommendSpec", "TrainSpec"],
+    "fedskew_server.jobs.measure.spec": ["MeasureSpec"],
+    "fedskew_server.jobs.measure.result": ["MeasureResult"],
+    "fedskew_server.jobs.recommend.spec": ["RecommendSpec"],
+    "fedskew_server.jobs.recommend.result": ["RecommendResult"],
+    "fedskew_server.jobs.train.spec": ["TrainSpec"],
+    "fedskew_server.jobs.train.result": ["TrainResult"],
+    "fedskew_common.stats.skew.metrics": ["dataskew", "niro"],
     "fedskew_common.task.schema": ["Task"],
     "fedskew_common.models.state": ["State"],
     "fedskew_client.learners.torch.hooks": ["Hook"],

@@ -16,13 +16,15 @@ from fedskew.lab.partition.folder import partition
 from fedskew.lab.sources import NAMES, cache_folder
 from fedskew_common.base.errors import FedskewError, InputError
 from fedskew_common.base.files import replacing, write_text
-from fedskew_common.results import Job
-from fedskew_common.specs import MeasureSpec, Spec, TrainSpec
 from fedskew_common.wire.kit import Kit, new_key_and_request, read_certificate
 from fedskew_server.coordinator.core import kept_token, open_members
 from fedskew_server.coordinator.tickets import sign_in_link
+from fedskew_server.jobs.measure.spec import MeasureSpec
+from fedskew_server.jobs.spec import JobSpec
+from fedskew_server.jobs.train.spec import TrainSpec
 from fedskew_server.store.jobs import MAX_QUEUED, Store
 from fedskew_server.store.members import Members
+from fedskew_server.store.records import Job
 
 DATA = Path("/data")
 STATE = Path("/state/server")
@@ -87,7 +89,7 @@ def _invite(members: Members, name: str, path: Path) -> None:
 
 def jobs() -> None:
     shared = {"min_clients": len(SITES), "wait": 600, **_settings("seed")}
-    specs: list[Spec] = [
+    specs: list[JobSpec] = [
         MeasureSpec.parse(shared, "Settings"),
         TrainSpec.parse(shared | _settings("strategy", "rounds", "epochs"), "Settings"),
     ]
@@ -98,7 +100,7 @@ def jobs() -> None:
         _show_addresses(token)
         for job in submitted:
             stdout.print(f"\nJob {job.id} ({job.spec.kind}){' ran earlier' if job.ended else ''}")
-            show_result(job.spec.kind, follow(coordinator, job))
+            show_result(follow(coordinator, job))
     stdout.print("\nThe federation stays up for more jobs:")
     stdout.print("  docker compose exec server fedskew train --strategy fedprox\n")
     _show_addresses(token)
@@ -111,7 +113,7 @@ def _show_addresses(token: str) -> None:
     stdout.print(f"Dashboard (signs in for an hour): {sign_in_link(coordinator, token)}")
 
 
-def _earlier(coordinator: Coordinator, spec: Spec) -> Job | None:
+def _earlier(coordinator: Coordinator, spec: JobSpec) -> Job | None:
     """The same job on the same shards, which a second `up` follows and does not repeat."""
     dealt = DEALT.stat().st_mtime
     for job in coordinator.jobs(MAX_QUEUED):

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, cast
 from urllib.parse import quote
 
 import httpx
@@ -17,19 +17,15 @@ from fedskew.pretrained import weights_file
 from fedskew_common.base.errors import FedskewError, InputError, JobError
 from fedskew_common.base.files import replacing
 from fedskew_common.base.names import check_name
-from fedskew_common.results import (
-    ClientStatus,
-    Job,
-    JobEvent,
-    MeasureResult,
-    Progress,
-    RecommendResult,
-    TrainResult,
-)
-from fedskew_common.specs import MeasureSpec, RecommendSpec, Spec, TrainSpec
 from fedskew_common.wire.addresses import is_loopback
 from fedskew_common.wire.kit import Kit, new_key_and_request
 from fedskew_server.coordinator.tickets import sign_in_link
+from fedskew_server.jobs.measure.result import MeasureResult
+from fedskew_server.jobs.recommend.result import RecommendResult
+from fedskew_server.jobs.registry import find_kind
+from fedskew_server.jobs.spec import JobSpec
+from fedskew_server.jobs.train.result import TrainResult
+from fedskew_server.store.records import ClientStatus, Job, JobEvent, Progress
 
 OUTAGE_SECONDS = 300
 
@@ -69,22 +65,25 @@ class Coordinator:
     def close(self) -> None:
         self._http.close()
 
+    def run(self, kind: str, /, *, on_event: OnEvent | None = None, **settings: Any) -> Any:
+        """Run a job of any kind, and wait for its result. `settings` are its spec's."""
+        found = find_kind(kind)
+        spec = found.spec.parse(self._with_upload(settings), "Settings")
+        return found.result.model_validate(self.wait(self.submit(spec).id, on_event))
+
     def measure(self, *, on_event: OnEvent | None = None, **settings: Any) -> MeasureResult:
         """Measure the federation and wait for the result. `settings` are MeasureSpec's."""
-        spec = MeasureSpec.parse(self._with_upload(settings), "Settings")
-        return MeasureResult.model_validate(self.wait(self.submit(spec).id, on_event))
+        return cast(MeasureResult, self.run("measure", on_event=on_event, **settings))
 
     def train(self, *, on_event: OnEvent | None = None, **settings: Any) -> TrainResult:
         """Train and wait for the result. `settings` are TrainSpec's."""
-        spec = TrainSpec.parse(self._with_upload(settings), "Settings")
-        return TrainResult.model_validate(self.wait(self.submit(spec).id, on_event))
+        return cast(TrainResult, self.run("train", on_event=on_event, **settings))
 
     def recommend(self, *, on_event: OnEvent | None = None, **settings: Any) -> RecommendResult:
         """Measure, race strategies, and wait for the result. `settings` are RecommendSpec's."""
-        spec = RecommendSpec.parse(self._with_upload(settings), "Settings")
-        return RecommendResult.model_validate(self.wait(self.submit(spec).id, on_event))
+        return cast(RecommendResult, self.run("recommend", on_event=on_event, **settings))
 
-    def submit(self, spec: Spec) -> Job:
+    def submit(self, spec: JobSpec) -> Job:
         body = spec.model_dump(mode="json", exclude_unset=True) | {"kind": spec.kind}
         return Job.model_validate(self._call("POST", "/jobs", json=body))
 

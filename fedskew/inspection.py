@@ -6,15 +6,19 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-import torch
 
 from fedskew_client.data import Shard, draft_task
-from fedskew_client.guard.policy import Policy, load_policy, minimised
+from fedskew_client.guard.gate import Gate, load_policy
+from fedskew_client.queries import known_disclosures
 from fedskew_client.refusal import Refusal
 from fedskew_client.site import Site
 from fedskew_common.base.errors import InputError
 from fedskew_common.base.schema import Schema
-from fedskew_common.queries.messages import Describe, Description, Setup
+from fedskew_common.queries.base import Setup
+from fedskew_common.queries.introduction import Describe, Description
+from fedskew_common.queries.labels import SumLabels
+from fedskew_common.stats.scaling import ColumnSums
+from fedskew_common.task.roles import Roles
 from fedskew_common.task.schema import Task, load_task
 
 _SHOWN = 40
@@ -25,41 +29,54 @@ class ClassRows(Schema):
     test: int
 
 
+class Permission(Schema):
+    what: str
+    allowed: bool
+
+
 class Inspection(Schema):
     sha256: str
     classes: dict[str, ClassRows]
+    """For another target, ranges of the label."""
     groups: int | None
     columns: dict[str, str]
     """What each column was read as."""
     missing: dict[str, int]
     warnings: list[str]
     leaves: Description
-    """The client's reply as a job starts. Everything else here stays at the site."""
+    """The client's reply as a job starts."""
+    label_sums: ColumnSums | None
+    """Its reply about its labels, if its policy allows one. All else here stays at the site."""
+    disclosures: dict[str, Permission]
+    """Every kind of thing that a query can ask of it."""
 
 
 def inspect(
     data: Path,
     task_file: Path | None,
-    label: str | None,
+    roles: Roles,
     model: str,
     policy_file: Path | None = None,
 ) -> Inspection:
-    policy = load_policy(policy_file) if policy_file else Policy()
-    if task_file and label:
-        raise InputError("The task names the label. Leave --label out.")
-    task, warnings = draft_task([data], label) if label else (None, [])
+    policy = load_policy(policy_file)
+    if task_file and roles.given():
+        raise InputError(f"The task names the label. Leave {roles.flags()} out.")
+    task, warnings = draft_task([data], **roles.given()) if roles.given() else (None, [])
     task = load_task(task_file) if task_file else task
+    setup = Setup.parse({"job": (policy.jobs or ["measure"])[0], "model": model}, "inspect")
     with tempfile.TemporaryDirectory() as state:
-        site = Site("site", data, task, torch.device("cpu"), Path(state))
-        shard = site.shard
-        setup = Setup.parse({"job": "measure", "model": model}, "inspect")
-        leaves = site.describe(Describe(setup=setup))
-    try:
-        leaves = minimised(policy, leaves)
-    except Refusal as refusal:
-        raise InputError(f"This site would refuse every job: {refusal}.") from None
-    names = shard.task.classes
-    train, test = (np.bincount(part.y, minlength=len(names)) for part in (shard.train, shard.test))
+        site = Site("site", data, task, "cpu", Path(state))
+        shard, gate, sums = site.shard, Gate(site, policy), None
+        try:
+            leaves, _ = gate.respond(Describe(setup=setup), {})
+        except Refusal as refusal:
+            raise InputError(f"This site would refuse every job: {refusal}.") from None
+        if policy.allows(shard.task.labels.sums_disclose):
+            sums = dict(gate.respond(SumLabels(setup=setup), {})[0])["sums"]
+    strata, names = shard.task.labels.strata(np.concatenate([shard.train.y, shard.test.y]))
+    train, test = (
+        np.bincount(y, minlength=len(names)) for y in np.split(strata, [len(shard.train)])
+    )
     groups = [part.groups for part in (shard.train, shard.test) if part.groups is not None]
     return Inspection(
         sha256=shard.sha256,
@@ -69,6 +86,11 @@ def inspect(
         missing=shard.missing,
         warnings=list(dict.fromkeys(warnings + shard.warnings)),
         leaves=leaves,
+        label_sums=sums,
+        disclosures={
+            name: Permission(what=disclosure.what, allowed=policy.allows(disclosure))
+            for name, disclosure in known_disclosures().items()
+        },
     )
 
 
@@ -79,7 +101,7 @@ def lines(report: Inspection) -> Iterator[str]:
     yield f"  {leaves.train_rows:,} training and {leaves.test_rows:,} test rows{grouped}"
     if task.kind == "image":
         yield f"  Images of {' x '.join(map(str, task.input_shape))} (channels, height, width)"
-    yield "\n  Classes"
+    yield "\n  Classes" if task.classes else f"\n  Labels ({task.target})"
     yield from _aligned(
         {k: f"{n.train:,} train, {n.test:,} test" for k, n in report.classes.items()}
     )
@@ -100,13 +122,20 @@ def lines(report: Inspection) -> Iterator[str]:
         said["column_sums"] = f"what scaling needs, for {task.numeric_features} numeric columns"
     if leaves.concentration is not None:
         said["concentration"] = f"{leaves.concentration:.4f} (0 is even labels, 1 a single class)"
+    if report.label_sums:
+        said["label_sums"] = "the count, sum and sum of squares of the labels, less any small ones"
     yield from _aligned(said)
-    yield "\nDuring a job, scores, timings and model weights leave too. Rows never do."
+    for allowed, title in ((True, "What jobs may ask for"), (False, "What the policy refuses")):
+        if kinds := {k: p.what for k, p in report.disclosures.items() if p.allowed == allowed}:
+            yield f"\n{title}"
+            yield from _aligned(kinds)
+    yield "\nThat is all that can leave. Rows never do."
 
 
 def _task_in_words(task: Task) -> str:
     rows = {"image": "image size", "table": "columns and categories", "tensor": "rows' shape"}
-    return f"the names of the classes, and the {rows[task.kind]}"
+    label = "names of the classes" if task.classes else "name of the label"
+    return f"the {label}, and the {rows[task.kind]}"
 
 
 def _columns(shard: Shard) -> Iterator[tuple[str, str]]:

@@ -6,13 +6,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
 
 from fedskew_client.data import Rows, read_inputs
 from fedskew_client.data.arrays import checked_rows, fitted
-from fedskew_client.learners.torch.devices import choose_device
-from fedskew_client.learners.torch.loaders import load_inputs
-from fedskew_client.learners.torch.prediction import open_model, probabilities
+from fedskew_client.learners import neural_learner
+from fedskew_client.learners.saved import open_model
 from fedskew_common.base.errors import InputError
 from fedskew_common.task.schema import Task, load_task
 
@@ -22,27 +20,24 @@ MODEL_FILE = "model.safetensors"
 def predict(
     model: str | Path, data: Any, *, task: str | Path | Task | None = None, device: str = "auto"
 ) -> pd.DataFrame:
-    """For each row of `data`, its `prediction` and a probability `p(CLASS)` for each class.
+    """For each row of `data`, its `prediction`: the class, the number, or the log hazard.
+
+    With classes there is also a probability `p(CLASS)` for each.
 
     `model` is a trained model's file or folder. `data` is a path, a data frame or an array. The
     model carries its task; of `task`, only `reading` is used, which says how a file is saved.
     """
-    path = Path(model)
-    # Building a model seeds torch, which must not disturb the caller's own draws.
-    with torch.random.fork_rng(devices=[]):
-        module, card = open_model(path / MODEL_FILE if path.is_dir() else path)
-        rows, index = _inputs(data, card.task, task)
-        if not len(rows):
-            raise InputError("There are no rows to predict for.")
-        chances = probabilities(module, card, rows, choose_device(device))
-    if (lost := ~np.isfinite(chances).all(axis=1)).any():
+    path = Path(model, MODEL_FILE) if Path(model).is_dir() else Path(model)
+    saved, card = open_model(path)
+    rows, index = _inputs(data, card.task, task)
+    if not len(rows):
+        raise InputError("There are no rows to predict for.")
+    outputs = neural_learner().outputs(path, saved, rows, device)
+    if (lost := ~np.isfinite(outputs.max(axis=1))).any():
         raise InputError(
             f"The model overflows on the input {index[lost.argmax()]}. Check its values."
         )
-    classes = card.task.classes
-    frame = pd.DataFrame(chances, index, [f"p({name})" for name in classes])
-    frame.insert(0, "prediction", np.array(classes)[chances.argmax(axis=1)])
-    return frame
+    return pd.DataFrame(card.task.labels.predictions(outputs, card.label_scaling), index)
 
 
 def _inputs(data: Any, task: Task, own: str | Path | Task | None) -> tuple[Rows, pd.Index]:
@@ -66,7 +61,7 @@ def _inputs(data: Any, task: Task, own: str | Path | Task | None) -> tuple[Rows,
 
 def _read(path: Path, task: Task) -> tuple[Rows, list[str]]:
     if task.reading.loader:
-        return load_inputs(path, task)
+        return neural_learner().load_inputs(path, task)
     if task.kind == "tensor":
         raise InputError(
             "This model was trained on a loader's tensors, so new data must go through that"

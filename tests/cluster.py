@@ -12,8 +12,7 @@ import httpx
 from fedskew import Coordinator
 from fedskew.coordinator import ServerDown
 from fedskew.local.embedded import background_loop
-from fedskew_client.app import client_app
-from fedskew_client.learners.torch.devices import make_repeatable
+from fedskew_client.app import SiteApp
 from fedskew_client.link.connection import Connection
 from fedskew_client.link.route import Route
 from fedskew_client.site import Site
@@ -66,7 +65,7 @@ class Clients:
         self.coordinator = coordinator
         self.kits, self.running = {}, {}
         self._folder, self._task = folder, task
-        self._training = ThreadPoolExecutor(1, initializer=make_repeatable)
+        self._training = ThreadPoolExecutor(1)
 
     def route(self, name, **invitation):
         if name not in self.kits:
@@ -75,7 +74,7 @@ class Clients:
 
     def connection(self, name, shard, mods=(), kind=Connection, own_thread=False):
         route = self.route(name)
-        app = client_app(Site(name, shard, self._task, CPU, route.state), mods)
+        app = SiteApp(Site(name, shard, self._task, CPU, route.state), mods)
         return kind(route, app, "cpu", ThreadPoolExecutor(1) if own_thread else self._training)
 
     def start(self, name, shard, **how):

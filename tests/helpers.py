@@ -7,7 +7,7 @@ from typer.testing import CliRunner
 
 from fedskew.cli import app
 from fedskew_client.data import federation_task, find_shards
-from fedskew_common.specs import TrainSpec
+from fedskew_server.jobs.train.spec import TrainSpec
 from tests.support import run_in_memory, sites_of
 
 ROOT = Path(__file__).parents[1]

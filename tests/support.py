@@ -4,19 +4,21 @@ import time
 
 import numpy as np
 import pytest
-import torch
 
-from fedskew_client.app import client_app
+from fedskew_client.app import SiteApp
 from fedskew_client.data import find_shards
-from fedskew_client.learners.torch.devices import make_repeatable
+from fedskew_client.guard.policy import ALL, Policy
+from fedskew_client.queries import responders
 from fedskew_client.site import Site
 from fedskew_common.models.state import State
+from fedskew_common.wire.records import body_of
 from fedskew_server.federation.federation import Federation
+from fedskew_server.grid.fleet import FlowerFleet
 from fedskew_server.grid.memory import MemoryGrid
 from fedskew_server.jobs.protocol import Assignment, run_to_end
-from fedskew_server.jobs.registry import steps_of
+from fedskew_server.jobs.registry import find_kind
 
-CPU = torch.device("cpu")
+CPU = "cpu"
 
 
 def write_blobs(folder, clients=3, rows=80, classes=3, seed=0):
@@ -35,13 +37,23 @@ def sites_of(paths, state, task=None, public=None):
     return [Site(name, path, task, CPU, state / name, public) for name, path in paths.items()]
 
 
-def run_in_memory(sites, spec, *, mods=None, on_event=lambda event: None, **assignment):
-    """Run a job on the real ClientApps, with no network. `mods` are lists by client name."""
-    make_repeatable()
-    grid = MemoryGrid([client_app(site, (mods or {}).get(site.name, ())) for site in sites])
-    return run_to_end(
-        steps_of(Federation(grid, spec), spec, Assignment("job", **assignment)), on_event
-    )
+def run_apps(apps, spec, on_event=lambda event: None, **assignment):
+    federation = Federation(FlowerFleet(MemoryGrid(apps)), spec)
+    steps = find_kind(spec.kind).run(federation, spec, Assignment("job", **assignment))
+    return run_to_end(steps, on_event)
+
+
+def run_in_memory(sites, spec, *, mods=None, **how):
+    """Run a job on the real ClientApps, with no network. `mods` are lists by client name.
+
+    The sites allow all, as those of a local federation do.
+    """
+    policy = Policy(allow=[ALL])
+    return run_apps([SiteApp(s, (mods or {}).get(s.name, ()), policy) for s in sites], spec, **how)
+
+
+def request_of(message):
+    return body_of(message, responders()[message.metadata.message_type].query)
 
 
 class Interrupted(Exception):

@@ -2,7 +2,7 @@
 
 import os
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Flower reads these as it is imported, and every fedskew package imports this one first.
 os.environ["FLWR_TELEMETRY_ENABLED"] = "0"

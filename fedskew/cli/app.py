@@ -2,12 +2,32 @@
 
 from typing import Annotated
 
+import click
 import typer
 from rich.console import Console
+from typer.core import TyperGroup
 
 from fedskew_common import __version__
 
+
+class _WithJobs(TyperGroup):
+    """Makes each kind of job's command from its spec, and only when one is asked for."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        from fedskew_server.jobs.registry import job_specs
+
+        return [*job_specs(), *super().list_commands(ctx)]
+
+    def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
+        if name not in self.commands:
+            from fedskew.cli.jobs import job_command
+
+            return job_command(name)
+        return self.commands[name]
+
+
 app = typer.Typer(
+    cls=_WithJobs,
     help="Measure how different a federation's data is without seeing it, then train on it.",
     no_args_is_help=True,
     add_completion=False,

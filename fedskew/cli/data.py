@@ -13,7 +13,22 @@ from fedskew_common.base.errors import InputError
 if TYPE_CHECKING:
     from fedskew.lab.partition import Manifest
 
-Label = Annotated[str | None, typer.Option(metavar="COLUMN", help="A table's label.")]
+Label = Annotated[str | None, typer.Option(metavar="COLUMN", help="The column to predict.")]
+TargetName = Annotated[
+    str | None,
+    typer.Option(
+        "--target",
+        metavar="class|number|survival",
+        help="What the label is.  [default: by its values]",
+    ),
+]
+TimeColumn = Annotated[
+    str | None,
+    typer.Option(metavar="COLUMN", help="For survival: the time. The label is the event."),
+]
+SplitColumn = Annotated[
+    str | None, typer.Option(metavar="COLUMN", help="Says of each row whether it is train or test.")
+]
 Group = Annotated[
     str | None,
     typer.Option(
@@ -62,6 +77,9 @@ def partition(
     min_train: Annotated[int | None, _option("Least training rows a client. [default: 10]")] = None,
     min_test: Annotated[int | None, _option("Least test rows a client. [default: 5]")] = None,
     label: Label = None,
+    target: TargetName = None,
+    time: TimeColumn = None,
+    split: SplitColumn = None,
     group: Group = None,
     task_file: TaskFile = None,
     seed: Seed = 0,
@@ -81,6 +99,9 @@ def partition(
         seed,
         task=load_task(task_file) if task_file else None,
         label=label,
+        target=target,
+        time=time,
+        split=split,
         group=group,
         overwrite=overwrite,
         labels=labels,
@@ -107,7 +128,7 @@ def show_split(manifest: "Manifest") -> None:
     """The stacked bar chart, in characters that also tell classes apart without colour."""
     from fedskew.lab.partition.chart import caption, colour
 
-    stdout.print(f"{caption(manifest)}\n\n{'':10} {'train':>7} {'test':>6}  rows by class")
+    stdout.print(f"{caption(manifest)}\n\n{'client':10} {'train':>7} {'test':>6}  rows by label")
     scale = _BAR_WIDTH / max(sum(client.train) for client in manifest.clients.values())
     for name, client in list(manifest.clients.items())[:_BARS_SHOWN]:
         bar, rows = Text(), 0
@@ -138,6 +159,9 @@ def show_split(manifest: "Manifest") -> None:
 def task(
     samples: Annotated[list[Path], typer.Argument(help="Tables or image folders to draft from.")],
     label: Label = None,
+    target: TargetName = None,
+    time: TimeColumn = None,
+    split: SplitColumn = None,
     out: Annotated[Path | None, _option("The file to write. [default: stdout]")] = None,
     group: Group = None,
     classes: Annotated[
@@ -165,6 +189,9 @@ def task(
         samples,
         label,
         group,
+        target=target,
+        time=time,
+        split=split,
         ignore=ignore or [],
         categories=category or [],
         aliases=_aliases(classes or []),
@@ -188,14 +215,19 @@ def inspect(
     data: Annotated[Path, typer.Argument(help="This site's shard.")],
     task_file: TaskFile = None,
     label: Label = None,
+    target: TargetName = None,
+    time: TimeColumn = None,
+    split: SplitColumn = None,
     model: Annotated[str, typer.Option(help="The model that a job would ask for.")] = "auto",
     policy: Annotated[Path | None, typer.Option(metavar="FILE", help="The site's policy.")] = None,
     as_json: Json = False,
 ) -> None:
     """Show how a shard is read, and what would leave the site. Nothing is sent."""
     from fedskew import inspection
+    from fedskew_common.task.roles import Roles
 
-    report = inspection.inspect(data, task_file, label, model, policy)
+    roles = Roles(label=label, target=target, time=time, split=split)
+    report = inspection.inspect(data, task_file, roles, model, policy)
     _warn(report.warnings)
     if as_json:
         print(json.dumps(report.model_dump()))

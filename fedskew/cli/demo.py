@@ -33,8 +33,9 @@ def demo(
     from fedskew.lab.partition.folder import partition
     from fedskew.local.federation import LocalFederation
     from fedskew_common.base.files import write_text
-    from fedskew_common.specs import MeasureSpec, TrainSpec
+    from fedskew_server.jobs.measure.spec import MeasureSpec
     from fedskew_server.jobs.registry import check_spec
+    from fedskew_server.jobs.train.spec import TrainSpec
 
     spec = TrainSpec.parse(
         {"seed": seed, "strategy": strategy.lower(), "rounds": rounds}, "Settings"
@@ -58,8 +59,8 @@ def demo(
             for result in results.values():
                 save(federation, result, out)
     write_text(out / "report.html", report_of(out))
-    for kind, result in results.items() if not as_json else ():
-        show_result(kind, result)
+    for result in results.values() if not as_json else ():
+        show_result(result)
     stderr.print(f"\nReport: {(out / 'report.html').absolute()}")
     if as_json:
         print(json.dumps(results))

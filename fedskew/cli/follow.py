@@ -20,7 +20,7 @@ from fedskew.local.federation import LocalFederation
 from fedskew_common.base.errors import InputError
 from fedskew_common.base.files import write_text
 from fedskew_common.base.names import file_stem
-from fedskew_common.results import Job, JobEvent
+from fedskew_server.store.records import Job, JobEvent
 
 
 def check_out(out: Path | None) -> None:
@@ -46,7 +46,7 @@ def finish(coordinator: Coordinator, job: Job, out: Path | None, as_json: bool) 
     if as_json:
         print(json.dumps(result))
     else:
-        show_result(job.spec.kind, result)
+        show_result(result)
     if trained and not out:
         stderr.print(f"`fedskew jobs {job.id} --out DIR` downloads the model.")
 
@@ -55,7 +55,7 @@ def save(coordinator: Coordinator, result: dict[str, Any], out: Path) -> None:
     job, kind = result["job"], result["settings"]["kind"]
     path = out / f"{kind}.json"
     earlier = [path]
-    if kind == "train":
+    if "models" in result:
         earlier += [
             out / "model.safetensors",
             *out.glob("group-*.safetensors"),
@@ -93,13 +93,12 @@ def follow(coordinator: Coordinator, job: Job) -> dict[str, Any]:
         task = bar.add_task("Starting", total=None)
 
         def show(event: JobEvent) -> None:
-            data = event.data
-            if label := _label(event):
-                done = data.get("done", data.get("round", 0))
-                bar.update(task, description=label, total=data.get("total"), completed=done)
-            line = event_line(event.kind, data)
-            if line and not (stderr.is_terminal and event.kind in ("round", "origin", "race")):
-                stderr.print(line)
+            is_step = "done" in event.data
+            if is_step:
+                done, total = event.data["done"], event.data["total"]
+                bar.update(task, description=event.text, completed=done, total=total)
+            if event.kind != "started" and not (is_step and stderr.is_terminal):
+                stderr.print(event.text)
 
         try:
             return coordinator.wait(job.id, show)
@@ -107,46 +106,3 @@ def follow(coordinator: Coordinator, job: Job) -> dict[str, Any]:
             if not isinstance(coordinator, LocalFederation):
                 stderr.print(f"The job goes on. `fedskew jobs {job.id} --cancel` stops it.")
             raise
-
-
-def _label(event: JobEvent) -> str | None:
-    match event.kind:
-        case "enrolled":
-            return "Training" if "strategy" in event.data else "Measuring"
-        case "origin":
-            return "Measuring"
-        case "race":
-            return f"Racing {event.data['candidate']}"
-        case "round":
-            return f"Training, accuracy {event.data['accuracy']:.1%}"
-    return None
-
-
-def event_line(kind: str, data: dict[str, Any]) -> str | None:
-    match kind:
-        case "enrolled":
-            devices = sorted({client["device"] for client in data["clients"].values()})
-            return f"{len(data['clients'])} clients take part, on {', '.join(devices)}"
-        case "origin":
-            low, high = min(data["accuracy"].values()), max(data["accuracy"].values())
-            return (
-                f"Origin {data['done']}/{data['total']}: the model of {data['origin']} scores"
-                f" {low:.1%} to {high:.1%}"
-            )
-        case "round":
-            return (
-                f"Round {data['round']}/{data['total']}: accuracy {data['accuracy']:.1%},"
-                f" {data['trained']} clients, {data['seconds']:.1f} s"
-            )
-        case "shortlist":
-            return f"Racing fedavg against {', '.join(data['rivals'])}"
-        case "race":
-            score = "failed" if data["score"] is None else f"{data['score']:.1%}"
-            return f"Race, round {data['round']} of {data['candidate']}: {score}"
-        case "missing":
-            return f"Missing {data['client']}: {data['reason']}"
-        case "waiting":
-            return str(data["message"])
-        case "resumed":
-            return "Going on from the last checkpoint"
-    return None

@@ -1,125 +1,123 @@
-"""The commands that run a job: `measure`, `train` and `recommend`."""
+"""A command for each kind of job, with a flag for each setting of its spec."""
 
-from typing import TYPE_CHECKING, Annotated, Any
+import inspect
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args, get_origin
 
+import click
 import typer
+from pydantic.fields import FieldInfo
 
-from fedskew.cli.app import app, stderr
-from fedskew.cli.options import SETTINGS, with_job_options
+from fedskew.cli.app import Json, stderr
 from fedskew_common.base.errors import InputError
+from fedskew_common.task.roles import Roles
+from fedskew_server.jobs.registry import check_spec, job_specs
+from fedskew_server.jobs.spec import JobSpec, described, parse_params, takes_pairs, typed
 
 if TYPE_CHECKING:
     from fedskew.coordinator import Coordinator
-    from fedskew_common.specs import Spec
 
-Rounds = Annotated[int | None, typer.Option(help="[default: 10]")]
-Fraction = Annotated[
-    float | None, typer.Option(help="The share of clients that train in a round.  [default: 1]")
-]
-Compression = Annotated[str, typer.Option(help="Of the sites' uploads: none, 8bit or topk.")]
-TopkShare = Annotated[
-    float | None, typer.Option(help="The share of values that topk sends.  [default: 0.1]")
-]
-Score = Annotated[
-    str, typer.Option(help="To recommend by: accuracy, balanced_accuracy or worst_accuracy.")
-]
-Budget = Annotated[float, typer.Option(help="What a recommendation may cost, in full runs.")]
-PerSite = Annotated[
-    bool, typer.Option("--per-site", help="Recommend among strategies with a model for each site.")
-]
+_WHERE = "Where"
 
 
-@app.command()
-@with_job_options
-def measure(
-    origins: Annotated[
-        str | None,
-        typer.Option(
-            metavar="all|N", help="How many clients send a model; 1 is the paper's.  [default: 10]"
-        ),
-    ] = None,
-    **options: Any,
-) -> None:
-    """Measure Dataskew and NIRo, and say what kind of skew there is."""
-    _run({"kind": "measure", "origins": origins}, options)
+def job_command(kind: str) -> click.Command | None:
+    spec = job_specs().get(kind)
+    if spec is None:
+        return None
+
+    def command(**options: Any) -> None:
+        _run(spec, options)
+
+    settings = {name: _flag(name, setting) for name, setting in spec.settings().items()}
+    roles = {name: _flag(name, role, _WHERE) for name, role in Roles.model_fields.items()}
+    parameters = [
+        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=form)
+        for name, (form, default) in (_PLACES | roles | _OUTPUT | settings).items()
+    ]
+    command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    one = typer.Typer(add_completion=False, rich_markup_mode="markdown")
+    one.command(kind, help=spec.purpose)(command)
+    return typer.main.get_command(one)
 
 
-@app.command()
-@with_job_options
-def train(
-    strategy: Annotated[
-        str, typer.Option(metavar="NAME", help="`auto` trains what `recommend` would choose.")
-    ] = "fedavg",
-    param: Annotated[
-        list[str] | None, typer.Option(metavar="KEY=VALUE", help="A parameter of the strategy.")
-    ] = None,
-    rounds: Rounds = None,
-    fraction: Fraction = None,
-    score: Score = "accuracy",
-    budget: Budget = 3,
-    per_site: PerSite = False,
-    compression: Compression = "none",
-    topk_share: TopkShare = None,
-    **options: Any,
-) -> None:
-    """Train a model over the federation."""
-    from fedskew_common.specs import parse_params
-
-    own = {"strategy": strategy.lower(), "params": parse_params(param or []), "rounds": rounds}
-    choice = {"score": score, "budget": budget, "per_site": per_site}
-    uploads = {"compression": compression, "topk_share": topk_share}
-    _run({"kind": "train", "fraction": fraction, **own, **choice, **uploads}, options)
+def _option(form: Any, help: str, *flags: str, **more: Any) -> tuple[Any, None]:
+    """Left out, it is None, and the spec supplies the default."""
+    return Annotated[form | None, typer.Option(*flags, help=help, show_default=False, **more)], None
 
 
-@app.command()
-@with_job_options
-def recommend(
-    rounds: Rounds = None,
-    fraction: Fraction = None,
-    score: Score = "accuracy",
-    budget: Budget = 3,
-    per_site: PerSite = False,
-    compression: Compression = "none",
-    topk_share: TopkShare = None,
-    **options: Any,
-) -> None:
-    """Race the strategies that suit the measured skew, and say which to train with."""
-    choice = {"score": score, "budget": budget, "per_site": per_site}
-    own = {"rounds": rounds, "compression": compression, "topk_share": topk_share}
-    _run({"kind": "recommend", "fraction": fraction, **own, **choice}, options)
+def _flag(name: str, setting: FieldInfo, panel: str | None = None) -> tuple[Any, None]:
+    how, form = typed(setting), setting.annotation
+    help, metavar = how.help or described(setting), how.metavar
+    if setting.default not in (None, {}) and form is not bool:
+        help += f"  [default: {setting.default}]"
+    if get_origin(form) is Literal:
+        metavar = "|".join(get_args(form))
+    if takes_pairs(setting):
+        form, metavar = list[str], "KEY=VALUE"
+    else:
+        form = next((t for t in (bool, int, float) if form in (t, t | None)), str)
+    flag = how.flag or f"--{name.replace('_', '-')}"
+    return _option(form, help, flag, metavar=metavar, rich_help_panel=panel)
 
 
-def _run(own: dict[str, Any], options: dict[str, Any]) -> None:
+def _place(form: Any, help: str, metavar: str | None = None) -> tuple[Any, None]:
+    return _option(form, help, metavar=metavar, rich_help_panel=_WHERE)
+
+
+_PLACES: dict[str, tuple[Any, Any]] = {
+    "server": _place(str, "The coordinator.  [default: FEDSKEW_SERVER, or this machine]", "URL"),
+    "shards": _place(
+        Path, "Run a local federation, one client a shard. The flags below go with it.", "DIR"
+    ),
+    "task": _place(Path, "A task file, in place of --label.", "FILE"),
+    "public": _place(Path, "A public shard, for shared-data.", "PATH"),
+    "device": _place(str, "auto, cpu, cuda, cuda:1, mps, ...  [default: auto]"),
+    "workers": _place(int, "How many processes train."),
+}
+_OUTPUT: dict[str, tuple[Any, Any]] = {
+    "out": _option(Path, "Write the result, and any model, here.", metavar="DIR"),
+    "as_json": (Json, False),
+}
+
+
+def _run(kind: type[JobSpec], options: dict[str, Any]) -> None:
     from fedskew.cli.follow import check_out, finish
-    from fedskew_common.specs import SPECS
 
-    settings = own | {name: options[name] for name in SETTINGS if name != "start"}
-    spec = SPECS[own["kind"]].parse(
-        {k: v for k, v in settings.items() if v is not None}, "Settings"
-    )
+    settings: dict[str, Any] = {
+        name: parse_params(options[name])
+        if takes_pairs(field)
+        else typed(field).read(options[name])
+        for name, field in kind.settings().items()
+        if options[name] is not None
+    }
+    start = settings.pop("start", None)  # A file, until it is uploaded.
+    spec = kind.parse(settings, "Settings")
     check_out(options["out"])
     with _connect(options, spec) as coordinator:
-        if options["start"]:
-            spec = spec.model_copy(update={"start": coordinator.upload_weights(options["start"])})
+        if start:
+            spec = spec.model_copy(update={"start": coordinator.upload_weights(start)})
         finish(coordinator, coordinator.submit(spec), options["out"], options["as_json"])
 
 
-def _connect(options: dict[str, Any], spec: "Spec") -> "Coordinator":
-    local = {name: options[name] for name in ("label", "task", "public", "workers")}
+def _connect(options: dict[str, Any], spec: JobSpec) -> "Coordinator":
+    names = [*Roles.model_fields, "task", "public", "device", "workers"]
+    local = {name: options[name] for name in names if options[name] is not None}
     if options["shards"] is None:
         from fedskew.coordinator import Coordinator
 
-        if any(local.values()) or options["device"] != "auto":
+        if flags := [
+            f"--{name}" for name, value in local.items() if (name, value) != ("device", "auto")
+        ]:
             raise InputError(
-                "--label, --task, --public, --device and --workers need --shards. On a server,"
-                " each site chooses its own with `fedskew client`."
+                f"{' and '.join(flags)} can only go with --shards. On a server, each site has its"
+                " own task and device, which it gives to `fedskew client`."
             )
         return Coordinator(options["server"])
     if options["server"]:
         raise InputError("Give --server or --shards, not both.")
     from fedskew.local.federation import LocalFederation
-    from fedskew_server.jobs.registry import check_spec
 
     check_spec(spec)  # The server would too, but only after the wait for the workers.
     with stderr.status("Starting the local federation"):
-        return LocalFederation(options["shards"], device=options["device"], **local)
+        return LocalFederation(options["shards"], **local)

@@ -33,7 +33,7 @@ def predict(
     ] = False,
     as_json: Json = False,
 ) -> None:
-    """Label new rows or images, with a probability for each class."""
+    """Predict for new rows or images: a class with its probabilities, a number, or a log hazard."""
     if out and out.suffix.lower() != ".csv":
         raise InputError(f"Predictions are written as CSV. Give --out {out.stem}.csv.")
     if out and out.exists() and not overwrite:
@@ -61,24 +61,27 @@ def place(
     as_json: Json = False,
 ) -> None:
     """Say which group's model suits a new site. Nothing leaves this machine."""
-    from fedskew_client.learners.torch.devices import choose_device
-    from fedskew_client.learners.torch.placing import score_groups
+    from fedskew_client.learners.saved import score_groups
     from fedskew_common.task.schema import load_task
 
-    scores = score_groups(models, data, load_task(task) if task else None, choose_device(device))
+    main, scores = score_groups(models, data, load_task(task) if task else None, device)
     best = next(iter(scores))
     if as_json:
         print(json.dumps({"model": best, "scores": {k: s.model_dump() for k, s in scores.items()}}))
         return
     for name, score in scores.items():
-        stdout.print(f"{name}: accuracy {score.accuracy:.1%}")
+        stdout.print(f"{name}: {main.title} {main.show(main.of(score))}")
     stdout.print(f"Use {models / best}.safetensors, which has the lowest loss on these rows.")
 
 
 def _csv(frame: "pd.DataFrame") -> str:
-    safe = frame.assign(prediction=frame["prediction"].map(as_text)).rename(index=as_text)
+    # Probabilities are rounded. A number keeps its digits, as its unit may be any.
+    said = frame["prediction"].map(
+        lambda value: as_text(value) if isinstance(value, str) else value
+    )
+    safe = frame.round(6).assign(prediction=said).rename(index=as_text)
     # Quoted, so that text with a semicolon stays one cell where that is the separator.
-    text: str = safe.round(6).to_csv(lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
+    text: str = safe.to_csv(lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
     return text
 
 

@@ -43,20 +43,27 @@ def report(
 
 
 def report_of(path: Path) -> str:
+    from fedskew_server.jobs.registry import job_specs
     from fedskew_server.pages import render
-    from fedskew_server.pages.jobs import TITLES, result_sections
+    from fedskew_server.pages.jobs import result_sections
+
+    specs = job_specs()
 
     try:
         if (path / "sweep.json").exists():
             from fedskew.lab.sweep.output import sweep_report
 
             return sweep_report(path)
-        files = [path / f"{kind}.json" for kind in TITLES] if path.is_dir() else [path]
+        files = [path / f"{kind}.json" for kind in specs] if path.is_dir() else [path]
         results = [json.loads(file.read_bytes()) for file in files if file.exists()]
         sections = [section for result in results for section in result_sections(result)]
         # A recommendation holds its measurement, which may be a file here too.
-        sections = [section for n, section in enumerate(sections) if section not in sections[:n]]
-        title = " and ".join(TITLES[result["settings"]["kind"]] for result in results).capitalize()
+        sections = [
+            s for n, s in enumerate(sections) if all(s.blocks != e.blocks for e in sections[:n])
+        ]
+        title = " and ".join(
+            specs[result["settings"]["kind"]].title for result in results
+        ).capitalize()
     except (ValueError, KeyError, TypeError):
         sections = []
     if not sections:

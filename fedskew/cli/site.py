@@ -20,6 +20,10 @@ def client(
     policy: Annotated[
         Path | None, typer.Option(metavar="FILE", help="What may leave the site, as TOML.")
     ] = None,
+    allow: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME|all", help="Allow a disclosure that is off by default."),
+    ] = None,
     public: Annotated[
         Path | None, typer.Option(exists=True, help="A public shard, for the strategy shared-data.")
     ] = None,
@@ -47,12 +51,12 @@ def client(
     json_logs: JsonLogs = False,
 ) -> None:
     """Join a federation with one shard, and answer its requests."""
-    from fedskew_client.guard.policy import load_policy
+    from fedskew_client.guard.gate import load_policy
     from fedskew_common.base import logs
     from fedskew_common.task.schema import load_task
     from fedskew_common.wire.addresses import Address
 
-    site_policy = load_policy(policy) if policy else None
+    site_policy = load_policy(policy, allow or [])
     route = _route(kit, key, state or kit.with_name(f"{kit.stem}.state"), address)
     if check:
         _check(route)
@@ -69,15 +73,14 @@ def client(
     logs.configure(json_logs)
 
     from fedskew.cli.running import run_until_stopped
-    from fedskew_client.app import client_app
-    from fedskew_client.learners.torch.devices import choose_device
+    from fedskew_client.app import SiteApp
     from fedskew_client.link.host import Host
     from fedskew_client.link.metrics import SiteMetrics
     from fedskew_client.site import Site
 
-    site = Site(route.kit.name, data, site_task, choose_device(device), route.state, public)
-    host, counting = Host(threads), SiteMetrics()
-    connection = host.add(site, client_app(site, [counting], site_policy), route)
+    site = Site(route.kit.name, data, site_task, device, route.state, public, threads)
+    host, counting = Host(), SiteMetrics()
+    connection = host.add(site, SiteApp(site, [counting], site_policy), route)
     if metrics:
         counting.serve(Address.parse(metrics), lambda: connection.connected)
     run_until_stopped(host.run(connect_timeout))

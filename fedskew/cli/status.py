@@ -11,7 +11,7 @@ from fedskew.cli.app import Json, Server, app, stdout
 from fedskew_common.base.errors import InputError
 
 if TYPE_CHECKING:
-    from fedskew_common.results import ClientStatus, Job
+    from fedskew_server.store.records import ClientStatus, Job
 
 
 @app.command()
@@ -47,31 +47,32 @@ def jobs(
 
 
 def _show_status(clients: list["ClientStatus"], jobs: list["Job"], as_json: bool) -> None:
-    from fedskew.cli.show import print_table, table
+    from fedskew.cli.show import show_table
+    from fedskew_server.pages.blocks import Table
 
     if as_json:
         print(json.dumps({"clients": clients, "jobs": jobs}, default=lambda r: r.model_dump()))
         return
-    members = table("client", "state", "device", "rows", "last training", justify="left")
+    members = []
     for client in clients:
         gone = f"lost {_time(client.last_contact)}" if client.last_contact else "never joined"
         seconds = "" if client.train_seconds is None else f"{client.train_seconds:.1f} s"
-        members.add_row(
-            client.name,
-            "connected" if client.connected else gone,
-            client.device,
-            f"{client.train_rows:,}" if client.train_rows else "",
-            f"{seconds} (slow)" if client.slow else seconds,
-        )
-    work = table("job", "kind", "state", "submitted", "", justify="left")
-    for job in jobs:
-        work.add_row(job.id, job.spec.kind, job.state, _time(job.created), job.error)
-    for made, empty in (
-        (members, "No clients yet. `fedskew invite NAME` writes a kit for one."),
-        (work, "No jobs yet. `fedskew measure` starts one."),
+        state = "connected" if client.connected else gone
+        seconds = f"{seconds} (slow)" if client.slow else seconds
+        members.append([client.name, state, client.device, client.train_rows, seconds])
+    work = [[job.id, job.spec.kind, job.state, _time(job.created), job.error] for job in jobs]
+    for table, empty in (
+        (
+            Table("Clients", ["Client", "State", "Device", "Rows", "Last training"], members),
+            "No clients yet. `fedskew invite NAME` writes a kit for one.",
+        ),
+        (
+            Table("Jobs", ["Job", "Kind", "State", "Submitted", "Error"], work),
+            "No jobs yet. `fedskew measure` starts one.",
+        ),
     ):
-        if made.row_count:
-            print_table(made)
+        if table.rows:
+            show_table(table)
         else:
             stdout.print(empty)
         stdout.print()

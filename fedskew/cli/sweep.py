@@ -30,7 +30,7 @@ def sweep(
     import json
 
     from fedskew.cli.follow import check_out
-    from fedskew.cli.show import print_table, table
+    from fedskew.cli.show import show_table
     from fedskew.lab.sweep.config import cells_of, load_config
     from fedskew.lab.sweep.output import records_in, write_outputs
     from fedskew.lab.sweep.running import run_here, store
@@ -64,11 +64,8 @@ def sweep(
     if as_json:
         print(json.dumps({"cells": [dict(zip(header, row, strict=True)) for row in rows]}))
     for found in [] if as_json else summary.tables():
-        stdout.print(f"\n{found.title}", style="bold")
-        made = table(*found.header, justify="left")
-        for row in found.rows:
-            made.add_row(*map(str, row))
-        print_table(made)
+        stdout.print()
+        show_table(found)
     stderr.print(f"Wrote results.csv, tables.md and report.html in {out}")
     raise typer.Exit(any(record.error for record in records))
 

@@ -8,13 +8,13 @@ from flwr.app import Context, Message
 from flwr.clientapp import ClientApp
 
 from fedskew.flower.config import SITES_FILE, NodeConfig, Simulated, node_config, run_config
-from fedskew_client.app import client_app, scrub_errors
-from fedskew_client.guard.policy import load_policy
-from fedskew_client.learners.torch.devices import choose_device, make_repeatable
+from fedskew_client.app import SiteApp, scrub_errors
+from fedskew_client.guard.gate import load_policy
+from fedskew_client.guard.policy import ALL
 from fedskew_client.refusal import Refusal
 from fedskew_client.site import Site
 from fedskew_common.base.errors import InputError
-from fedskew_common.base.names import check_name, file_stem
+from fedskew_common.base.names import check_name, file_stem, split_names
 from fedskew_common.task.schema import Task, load_task
 
 log = logging.getLogger(__name__)
@@ -38,7 +38,6 @@ def _answer(message: Message, context: Context) -> Message:
     except InputError as error:
         log.error("%s", error)
         raise Refusal("its --node-config does not set up a site; its log says why") from error
-    make_repeatable(node.threads)
     return site_app(message, context)
 
 
@@ -53,7 +52,12 @@ def _node(context: Context) -> tuple[NodeConfig, Task | None]:
     name = list(sites.paths)[int(context.node_config["partition-id"])]
     state = folder / "sites" / file_stem(name)
     node = NodeConfig(
-        name=name, data=sites.paths[name], state=state, public=run.public, device=run.device
+        name=name,
+        data=sites.paths[name],
+        state=state,
+        public=run.public,
+        device=run.device,
+        allow=ALL,
     )
     return node, sites.task
 
@@ -70,5 +74,7 @@ def _site_app(node: NodeConfig, task_json: str | None) -> ClientApp:
     node.state.mkdir(mode=0o700, parents=True, exist_ok=True)
     name = check_name(node.name or (node.data.name if node.data.is_dir() else node.data.stem))
     task = Task.model_validate_json(task_json) if task_json else None
-    site = Site(name, node.data, task, choose_device(node.device), node.state, node.public)
-    return client_app(site, policy=load_policy(node.policy) if node.policy else None)
+    site = Site(name, node.data, task, node.device, node.state, node.public, node.threads)
+    if node.device not in ("auto", "cpu"):
+        site.load_learner()  # A device that cannot be used is a fault of the node's config.
+    return SiteApp(site, policy=load_policy(node.policy, split_names(node.allow)))

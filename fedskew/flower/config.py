@@ -3,15 +3,17 @@
 import shlex
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from pydantic import AfterValidator, Field
 
 from fedskew_common.base.errors import InputError
 from fedskew_common.base.names import Name
 from fedskew_common.base.schema import Schema
-from fedskew_common.specs import SPECS, Spec, parse_params
+from fedskew_common.task.roles import Roles
 from fedskew_common.task.schema import Task
+from fedskew_server.jobs.registry import find_kind
+from fedskew_server.jobs.spec import JobSpec, parse_params, takes_pairs
 
 SITES_FILE = "sites.json"
 
@@ -25,19 +27,21 @@ def _absolute(path: Path) -> Path:
 Absolute = Annotated[Path, AfterValidator(_absolute)]
 
 
-class RunConfig(Schema):
+class RunConfig(Roles):
     """What a run is given beside its job's settings."""
 
-    job: Literal["measure", "recommend", "train"] = "measure"
+    job: str = "measure"
     out: Absolute
     """On the SuperLink's machine, like `start`."""
     start: Absolute | None = None
     shards: Absolute | None = None
-    """Makes the run a simulation, to which the rest belong."""
-    label: str | None = None
+    """Makes the run a simulation, to which the rest and the roles of columns belong."""
     task: Absolute | None = None
     public: Absolute | None = None
     device: str = "auto"
+
+    def roles(self) -> Roles:
+        return Roles(**self.model_dump(include=set(Roles.model_fields)))
 
     def folder(self, run_id: int) -> Path:
         return self.out / str(run_id)
@@ -51,6 +55,8 @@ class NodeConfig(Schema):
     name: Name | None = None
     task: Absolute | None = None
     policy: Absolute | None = None
+    allow: str = ""
+    """Separated by commas."""
     public: Absolute | None = None
     device: str = "auto"
     threads: int = Field(1, ge=1)
@@ -68,23 +74,26 @@ def run_config(values: Mapping[str, Any]) -> RunConfig:
     if "out" not in own:
         raise InputError("Name a folder for the result, as in --run-config \"out='$PWD/runs'\".")
     config = RunConfig.parse(own, "--run-config")
-    if not config.shards and own.keys() & {"label", "task", "public", "device"}:
+    local = [key for key in (*Roles.model_fields, "task", "public", "device") if key in own]
+    if local and not config.shards:
         raise InputError(
-            "label, task, public and device need shards. A SuperNode has its own, in --node-config."
+            f"Keys such as {local[0]} need shards. A SuperNode has its own, in --node-config."
         )
     return config
 
 
-def job_spec(values: Mapping[str, Any]) -> Spec:
+def job_spec(values: Mapping[str, Any]) -> JobSpec:
     settings = {k: value for k, value in _given(values).items() if k not in RunConfig.model_fields}
-    if "params" in settings:
-        try:
-            pairs = shlex.split(str(settings["params"]))
-        except ValueError as error:
-            raise InputError(f"params: {error}. Quote each KEY=VALUE as for a shell.") from None
-        settings["params"] = parse_params(pairs)
     job = run_config(values).job
-    return SPECS[job].parse(settings, f"--run-config of a {job} job")
+    spec = find_kind(job).spec
+    for name, setting in spec.settings().items():
+        if name in settings and takes_pairs(setting):
+            try:
+                pairs = shlex.split(str(settings[name]))
+            except ValueError as error:
+                raise InputError(f"{name}: {error}. Quote each KEY=VALUE as for a shell.") from None
+            settings[name] = parse_params(pairs)
+    return spec.parse(settings, f"--run-config of a {job} job")
 
 
 def node_config(values: Mapping[str, Any]) -> NodeConfig:

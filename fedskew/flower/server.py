@@ -7,7 +7,7 @@ from pathlib import Path
 from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 
-from fedskew.cli.follow import check_out, event_line
+from fedskew.cli.follow import check_out
 from fedskew.cli.show import show_result
 from fedskew.flower.config import SITES_FILE, RunConfig, Simulated, job_spec, run_config
 from fedskew.local.sites import drafted_task, local_sites, patient
@@ -15,10 +15,11 @@ from fedskew_common.base.errors import FedskewError, InputError
 from fedskew_common.base.files import write_text
 from fedskew_common.base.names import file_stem
 from fedskew_common.models.weights import SavedModel
-from fedskew_common.specs import Spec
 from fedskew_server.federation.federation import Federation
-from fedskew_server.jobs.protocol import Assignment, Event, Outcome, run_to_end
-from fedskew_server.jobs.registry import check_spec, steps_of
+from fedskew_server.grid.fleet import FlowerFleet
+from fedskew_server.jobs.protocol import Assignment, Outcome, run_to_end
+from fedskew_server.jobs.registry import check_spec, find_kind
+from fedskew_server.jobs.spec import JobSpec
 
 app = ServerApp()
 
@@ -46,19 +47,20 @@ def _run(grid: Grid, context: Context) -> None:
     if config.start:
         spec = _started_from(spec, config.start)
     federation = Federation(
-        grid,
+        FlowerFleet(grid),
         spec,
         on_miss=lambda client, cause, reason: print(f"Missing {client}: {reason}"),
         on_wait=print,
     )
     assignment = Assignment(str(context.run_id), start=start)
-    _keep(run_to_end(steps_of(federation, spec, assignment), _show), spec, folder)
+    steps = find_kind(spec.kind).run(federation, spec, assignment)
+    _keep(run_to_end(steps, lambda event: print(event.text, flush=True)), spec, folder)
 
 
 def _await_simulation(grid: Grid, config: RunConfig, shards: Path, folder: Path) -> None:
     """The engine registers its nodes while the ServerApp starts."""
-    paths, task = local_sites(shards, config.label, config.task, folder)
-    sites = Simulated(paths=paths, task=task or drafted_task(paths, config.label))
+    paths, task = local_sites(shards, config.roles(), config.task, folder)
+    sites = Simulated(paths=paths, task=task or drafted_task(paths, config.roles()))
     write_text(folder / SITES_FILE, sites.model_dump_json())
     give_up = time.monotonic() + _REGISTER_SECONDS
     while (nodes := len(list(grid.get_node_ids()))) != len(paths):
@@ -70,20 +72,15 @@ def _await_simulation(grid: Grid, config: RunConfig, shards: Path, folder: Path)
         time.sleep(0.05)
 
 
-def _started_from(spec: Spec, weights: Path) -> Spec:
+def _started_from(spec: JobSpec, weights: Path) -> JobSpec:
     """A result names its starting weights by their hash."""
     with weights.open("rb") as file:
         return spec.model_copy(update={"start": hashlib.file_digest(file, "sha256").hexdigest()})
 
 
-def _show(event: Event) -> None:
-    if line := event_line(event.kind, event.data):
-        print(line, flush=True)
-
-
-def _keep(outcome: Outcome, spec: Spec, folder: Path) -> None:
+def _keep(outcome: Outcome, spec: JobSpec, folder: Path) -> None:
     write_text(folder / f"{spec.kind}.json", outcome.result.model_dump_json(indent=2) + "\n")
     for name, model in outcome.models.items():
         model.save(folder / f"{file_stem(name)}.safetensors")
-    show_result(spec.kind, outcome.result.model_dump(mode="json"))
+    show_result(outcome.result.model_dump(mode="json"))
     print(f"Saved in {folder}", flush=True)

@@ -17,6 +17,8 @@ from numpy.typing import NDArray
 from fedskew_client.data import Shard
 from fedskew_client.data.arrays import Arrays, array_contents
 from fedskew_client.data.contents import Contents
+from fedskew_client.data.draft import npz_target
+from fedskew_client.data.paths import format_of
 from fedskew_client.data.read import read_contents
 from fedskew_common.base.errors import FedskewError, InputError
 from fedskew_common.task.schema import Task
@@ -43,7 +45,9 @@ def load_source(source: str | Path, task: Task | None = None) -> Shard:
     return source_contents(source, task).shard(source)
 
 
-def source_contents(source: str | Path, task: Task | None, by: str | None = None) -> Contents:
+def source_contents(
+    source: str | Path, task: Task | None, by: str | None = None, target: str | None = None
+) -> Contents:
     path = Path(source)
     if source in NAMES:
         arrays = _digits() if source == "digits" else _download(str(source))
@@ -52,8 +56,10 @@ def source_contents(source: str | Path, task: Task | None, by: str | None = None
     elif is_idx_folder(path):
         arrays = {name: _read_idx(path, stem) for name, stem in _IDX_FILES.items()}
     else:
-        return read_contents(path, task, by)
-    return array_contents(arrays, task, source, by)
+        if not (task or target) and format_of(path) == "npz":
+            target = npz_target([path])
+        return read_contents(path, task, by, target)
+    return array_contents(arrays, task, source, by, target)
 
 
 def is_idx_folder(path: Path) -> bool:

@@ -14,9 +14,11 @@ from fedskew.local.sites import Shards, drafted_task, local_sites, patient
 from fedskew.local.workers import Placement, Workers
 from fedskew_common.base.errors import FedskewError, InputError
 from fedskew_common.base.names import file_stem, kept_model
-from fedskew_common.results import Job
-from fedskew_common.specs import Spec
+from fedskew_common.task.roles import Roles
 from fedskew_common.task.schema import Task
+from fedskew_server.grid.fleet import Fleet
+from fedskew_server.jobs.spec import JobSpec
+from fedskew_server.store.records import Job
 
 # Its events reach the caller, so the embedded server's log would only say them twice.
 logging.getLogger("fedskew_server").addHandler(logging.NullHandler())
@@ -29,8 +31,8 @@ class LocalFederation(Coordinator):
 
     `shards` is a folder of shards, or the sites' data as a list or a dict by name. A site's data is
     a path, a data frame, `(x, y)`, or `(x_train, y_train, x_test, y_test)`. Tables need `label` or
-    `task`. `public` is a shard for the strategy shared-data. Jobs and models are gone once the
-    federation is closed.
+    `task`; `target`, `time` and `split` are as the flags of those names. `public` is a shard for
+    the strategy shared-data. Jobs and models are gone once the federation is closed.
     """
 
     def __init__(
@@ -38,6 +40,9 @@ class LocalFederation(Coordinator):
         shards: Shards,
         *,
         label: str | None = None,
+        target: str | None = None,
+        time: str | None = None,
+        split: str | None = None,
         task: str | Path | Task | None = None,
         public: str | Path | None = None,
         device: str = "auto",
@@ -45,10 +50,11 @@ class LocalFederation(Coordinator):
     ) -> None:
         with ExitStack() as stack:
             scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="fedskew-")))
-            paths, task = local_sites(shards, label, task, scratch)
+            roles = Roles(label=label, target=target, time=time, split=split)
+            paths, task = local_sites(shards, roles, task, scratch)
             pool = self._pool = Workers(len(paths), workers)
             stack.callback(pool.stop)
-            task = task or drafted_task(paths, label)
+            task = task or drafted_task(paths, roles)
 
             from fedskew.local.embedded import embedded_server
             from fedskew_server.coordinator.service import Settings
@@ -68,17 +74,20 @@ class LocalFederation(Coordinator):
             ]
             self._states = {client.kit.name: client.state for client in placements}
             pool.assign(placements, device)
-            give_up = time.monotonic() + _CONNECT_SECONDS
-            while len(server.core.grid.names()) < len(paths):
-                pool.check_alive()
-                if time.monotonic() > give_up:
-                    raise FedskewError("The local clients cannot connect over 127.0.0.1.")
-                time.sleep(0.01)
+            self._await_clients(server.core.grid)
             self._close = weakref.finalize(self, stack.pop_all().close)
 
-    def submit(self, spec: Spec) -> Job:
+    def _await_clients(self, grid: Fleet) -> None:
+        give_up = time.monotonic() + _CONNECT_SECONDS
+        while len(grid.nodes()) < len(self._states):
+            self._pool.check_alive()
+            if time.monotonic() > give_up:
+                raise FedskewError("The local clients cannot connect over 127.0.0.1.")
+            time.sleep(0.01)
+
+    def submit(self, spec: JobSpec) -> Job:
         self._pool.check_alive()
-        least = max(spec.min_clients or 1, 1 if spec.kind == "train" else 2)
+        least = max(spec.min_clients or 1, spec.least_clients)
         if len(self._states) < least:
             raise InputError(f"This job needs {least} shards, and there are {len(self._states)}.")
         return super().submit(patient(spec))

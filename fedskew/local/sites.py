@@ -11,8 +11,10 @@ from fedskew_client.data import federation_task, find_shards
 from fedskew_client.data.paths import entries
 from fedskew_common.base.errors import InputError
 from fedskew_common.base.names import check_name, file_stem
-from fedskew_common.specs import MAX_CLIENTS, Spec
+from fedskew_common.task.roles import Roles
 from fedskew_common.task.schema import TASK_FILE, Reading, Task, load_task
+from fedskew_server.federation.patience import MAX_CLIENTS
+from fedskew_server.jobs.spec import JobSpec
 
 log = logging.getLogger(__name__)
 
@@ -23,25 +25,25 @@ _FORMS = "a path, a data frame, (x, y), or (x_train, y_train, x_test, y_test)"
 
 
 def local_sites(
-    shards: Shards, label: str | None, task: str | Path | Task | None, scratch: Path
+    shards: Shards, roles: Roles, task: str | Path | Task | None, scratch: Path
 ) -> tuple[dict[str, Path], Task | None]:
     """A file for each site, and the task if one is given or lies beside them."""
-    if task is not None and label:
-        raise InputError("The task names the label. Give a task or a label, not both.")
-    if isinstance(shards, str | Path) and task is None and label is None:
+    if task is not None and roles.given():
+        raise InputError(f"The task names the label. Give a task or {roles.flags()}, not both.")
+    if isinstance(shards, str | Path) and task is None and not roles.given():
         task = next(Path(shards).glob(TASK_FILE), None)
     task = load_task(Path(task)) if isinstance(task, str | Path) else task
     return _shard_paths(shards, task.reading if task else Reading(), scratch), task
 
 
-def drafted_task(paths: dict[str, Path], label: str | None) -> Task | None:
-    drafted, warnings = federation_task(list(paths.values()), label)
+def drafted_task(paths: dict[str, Path], roles: Roles) -> Task | None:
+    drafted, warnings = federation_task(list(paths.values()), **roles.model_dump())
     for warning in warnings:
         log.warning("%s", warning)
     return drafted
 
 
-def patient(spec: Spec) -> Spec:
+def patient(spec: JobSpec) -> JobSpec:
     """These sites queue for a worker, so a slow one is not a lost one; and none comes back."""
     defaults = {"deadline": 86_400.0, "wait": 0.0}
     unset = {key: value for key, value in defaults.items() if key not in spec.model_fields_set}

@@ -25,15 +25,15 @@ def main() -> None:
     logging.basicConfig(level=logging.ERROR, format="%(message)s")
 
     gc.disable()  # These imports make many objects and no garbage.
-    import torch
-
     from fedskew.local.workers import Orders, Readiness
-    from fedskew_client.app import client_app
-    from fedskew_client.learners.torch.devices import choose_device
+    from fedskew_client.app import SiteApp
+    from fedskew_client.guard.policy import ALL, Policy
+    from fedskew_client.learners import neural_learner
     from fedskew_client.link.host import Host
     from fedskew_client.link.route import Route
     from fedskew_client.site import Site
 
+    learner = neural_learner()  # Now, while the parent starts its server.
     gc.freeze()
     gc.enable()
     line = from_parent.readline()
@@ -42,13 +42,12 @@ def main() -> None:
     threading.Thread(target=_exit_with_parent, args=[from_parent.fileno()], daemon=True).start()
     orders, host = Orders.model_validate_json(line), Host()
     try:
-        # Before any device is tried, which would leave a context on the first GPU.
-        gpus = torch.cuda.device_count() if orders.device in ("auto", "cuda") else 0
-        device = choose_device(f"cuda:{orders.number % gpus}" if gpus > 1 else orders.device)
+        device = learner.device_for_worker(orders.device, orders.number)
         for client in orders.clients:
             kit = client.kit
             site = Site(kit.name, client.data, kit.task, device, client.state, client.public)
-            host.add(site, client_app(site), Route(kit, client.state))
+            site.load_learner()
+            host.add(site, SiteApp(site, policy=Policy(allow=[ALL])), Route(kit, client.state))
     except InputError as error:
         print(Readiness(error=str(error)).model_dump_json(), file=to_parent, flush=True)
         os._exit(2)

@@ -16,7 +16,7 @@ import fedskew
 from fedskew.lab.partition.folder import partition
 from fedskew.local.embedded import embedded_server
 from fedskew_client.data import find_shards, read_shard
-from fedskew_client.guard.policy import load_policy
+from fedskew_client.guard.gate import load_policy
 from fedskew_common import __version__
 from fedskew_common.task.schema import load_task
 from fedskew_common.wire.kit import new_key_and_request

@@ -14,7 +14,7 @@ from fedskew.lab.sweep.config import load_config
 from fedskew.lab.sweep.output import records_in, sweep_report
 from fedskew.local.embedded import embedded_server
 from fedskew_client.data import find_shards, read_shard
-from fedskew_client.guard.policy import load_policy
+from fedskew_client.guard.gate import load_policy
 from fedskew_common import __version__
 from fedskew_common.task.schema import load_task
 from fedskew_common.wire.kit import Kit

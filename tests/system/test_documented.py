@@ -13,7 +13,7 @@ import pandas as pd
 import pytest
 
 from benchmarks import heart
-from fedskew_common.specs import TrainSpec
+from fedskew_server.jobs.train.spec import TrainSpec
 from tests.helpers import ROOT, documented
 from tests.support import run_in_memory, sites_of
 

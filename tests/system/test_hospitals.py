@@ -2,7 +2,7 @@
 
 from benchmarks.planted import hospitals
 from fedskew_client.data import find_shards, save_npz
-from fedskew_common.specs import MeasureSpec
+from fedskew_server.jobs.measure.spec import MeasureSpec
 from tests.support import run_in_memory, sites_of
 
 

@@ -8,8 +8,8 @@ import pytest
 from flwr.app import Array, ConfigRecord
 
 from fedskew_client.link.connection import Connection
-from fedskew_common.specs import TrainSpec
 from fedskew_common.wire import frames
+from fedskew_server.jobs.train.spec import TrainSpec
 from tests.cluster import scrape
 from tests.support import run_in_memory, sites_of
 

@@ -12,7 +12,7 @@ from cryptography.hazmat.primitives import hashes
 
 from fedskew import FedskewError, InputError
 from fedskew_client.link import check, connection
-from fedskew_client.link.check import Unreachable, check_membership, check_route, diagnose
+from fedskew_client.link.check import Unreachable, check_membership, check_route, find_obstacle
 from fedskew_common.wire import frames
 from fedskew_common.wire.addresses import Address
 from fedskew_common.wire.kit import (
@@ -74,7 +74,9 @@ def test_a_certificate_from_another_ca_is_refused(clients, shards, tmp_path):
     clients.kits["site"] = with_kit(clients.route("site"), key=key_pem(key), certificate=forged).kit
     with pytest.raises(Unreachable, match="rejects this kit's certificate"):
         spawn(clients.connection("site", shards["client-00"]).run(0)).result(60)
-    assert "another CA than this kit's" in diagnose(with_kit(clients.route("site"), ca=other.pem))
+    assert "another CA than this kit's" in find_obstacle(
+        with_kit(clients.route("site"), ca=other.pem)
+    )
 
 
 def test_revoking_cuts_a_live_client_off_for_good(coordinator, clients, shards):
@@ -124,19 +126,19 @@ def test_check_passes_each_layer(clients):
 
 def test_check_names_dns_ports_and_host_names(server, clients, monkeypatch):
     route = clients.route("site")
-    assert diagnose(replace(route, dial=Address("127.0.0.1", free_port()))).startswith(
+    assert find_obstacle(replace(route, dial=Address("127.0.0.1", free_port()))).startswith(
         "TCP: nothing"
     )
     http = Address.parse(server.url.removeprefix("http://"))
-    assert "not its --http" in diagnose(replace(route, dial=http))
+    assert "not its --http" in find_obstacle(replace(route, dial=http))
     renamed = replace(with_kit(route, server="elsewhere.test:443"), dial=route.address)
-    assert "--public-address elsewhere.test:443" in diagnose(renamed)
+    assert "--public-address elsewhere.test:443" in find_obstacle(renamed)
 
     def unknown(*_):
         raise socket.gaierror
 
     monkeypatch.setattr(socket, "getaddrinfo", unknown)
-    assert diagnose(route).startswith("DNS: 127.0.0.1 cannot be resolved")
+    assert find_obstacle(route).startswith("DNS: 127.0.0.1 cannot be resolved")
 
 
 @pytest.mark.parametrize(("days", "cause"), [(-9, "before this kit"), (400, "the kit expired")])
@@ -147,7 +149,7 @@ def test_check_names_a_wrong_clock(days, cause, clients, monkeypatch):
             return datetime.now(zone) + timedelta(days)
 
     monkeypatch.setattr(check, "datetime", Shifted)
-    assert cause in diagnose(clients.route("site"))
+    assert cause in find_obstacle(clients.route("site"))
 
 
 @contextmanager
@@ -178,7 +180,7 @@ def test_check_names_tls_interception(clients, tmp_path):
     context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
     context.load_cert_chain(pem)
     with answering(lambda link: context.wrap_socket(link, server_side=True).close()) as firewall:
-        problem = diagnose(replace(clients.route("site"), dial=firewall))
+        problem = find_obstacle(replace(clients.route("site"), dial=firewall))
     assert problem.startswith("TLS interception")
     assert "Acme Firewall" in problem
 
@@ -192,8 +194,8 @@ def test_check_names_a_proxys_refusal_and_keeps_its_password(clients, monkeypatc
     with answering(refuse) as proxy:
         monkeypatch.setenv("https_proxy", f"http://user:hunter2@{proxy}")
         monkeypatch.setenv("no_proxy", "")
-        problem = diagnose(with_kit(route, server="server.test:443"))
-        assert diagnose(route) is None  # Loopback never goes through a proxy.
+        problem = find_obstacle(with_kit(route, server="server.test:443"))
+        assert find_obstacle(route) is None  # Loopback never goes through a proxy.
     assert problem.startswith("Proxy")
     assert "another password" in problem
     assert "hunter2" not in problem

@@ -3,37 +3,35 @@
 import math
 import zipfile
 import zlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fedskew_client.data.contents import (
-    Contents,
-    listed,
-    multi_label,
-    number_groups,
-    unknown_class,
-)
-from fedskew_client.data.holdout import Numbers
+from fedskew_client.data.contents import Contents, number_groups
 from fedskew_client.data.limits import MAX_ARRAY_BYTES, MAX_ROWS, require_at_most
 from fedskew_client.data.shard import Part, Shard
 from fedskew_common.base.errors import InputError, ShardError, TaskMismatch
 from fedskew_common.base.files import replacing
-from fedskew_common.task.schema import MAX_CLASSES, MAX_COLUMNS, MAX_SIDE, Task, fold
+from fedskew_common.base.text import listed
+from fedskew_common.stats.arrays import Floats
+from fedskew_common.task.schema import MAX_COLUMNS, MAX_SIDE, Task
+from fedskew_common.task.targets import DEFAULT_TARGET, find_target
+from fedskew_common.task.targets.guess import guess_target, target_by_values
 
 Arrays = Mapping[str, NDArray[Any]]
 
-VERSION = 1
+VERSIONS = (1, 2)
+"""Version 2 names its `target`, so that a reader of version 1 never takes its y for classes."""
 _SUFFIXES = ("", "_train", "_test")
 _MISFIT = "its shard does not have the task's shape"
 
 
-def load_npz(path: Path, by: str | None = None) -> Arrays:
-    stems = ["x", "y", "groups", *([by] if by else [])]
-    wanted = {"version", "classes", *(stem + suffix for stem in stems for suffix in _SUFFIXES)}
+def load_npz(path: Path, by: str | None = None, *, labels_only: bool = False) -> Arrays:
+    stems = ["y"] if labels_only else ["x", "y", "groups", *([by] if by else [])]
+    wanted = {"version", "classes", "target", *(stem + end for stem in stems for end in _SUFFIXES)}
     arrays, size = {}, 0
     try:
         with zipfile.ZipFile(path) as archive:
@@ -51,19 +49,21 @@ def load_npz(path: Path, by: str | None = None) -> Arrays:
             f"{path} is not an npz file of plain arrays ({error}). "
             "Save it again with numpy.savez, without arrays of objects."
         ) from None
-    if "x" not in arrays and "x_train" not in arrays:
+    if "x" not in names and "x_train" not in names:
         raise ShardError(
             f"{path} holds {listed(names) or 'nothing'}. "
             "It needs x and y, or x_train, y_train, x_test and y_test."
         )
-    if "version" in arrays and arrays["version"].tolist() != VERSION:
+    if "version" in arrays and arrays["version"].tolist() not in VERSIONS:
         raise ShardError(f"{path} is in a newer format than this fedskew reads. Upgrade fedskew.")
     return arrays
 
 
 def save_npz(shard: Shard, path: Path) -> None:
-    arrays: dict[str, Any] = {"version": VERSION}
-    if not shard.task.numbered:
+    arrays: dict[str, Any] = {"version": 1}
+    if shard.task.target != DEFAULT_TARGET:
+        arrays = {"version": 2, "target": np.array(shard.task.target)}
+    if shard.task.classes and not shard.task.numbered:
         arrays["classes"] = np.array(shard.task.classes)
     for suffix, part in (("_train", shard.train), ("_test", shard.test)):
         arrays |= {f"x{suffix}": part.x[np.arange(len(part))], f"y{suffix}": part.y}
@@ -78,9 +78,28 @@ def from_arrays(arrays: Arrays, task: Task | None = None, source: object = "The 
     return array_contents(arrays, task, source).shard(source)
 
 
+def arrays_target(sites: Sequence[Arrays]) -> str:
+    """The target of several sites' arrays together, where nobody has named one."""
+    if any("target" in arrays or "classes" in arrays for arrays in sites):
+        return next((str(a["target"]) for a in sites if "target" in a), DEFAULT_TARGET)
+    return guess_target(_plain_labels(sites), "y")
+
+
+def _plain_labels(sites: Sequence[Arrays]) -> Floats | None:
+    ys = [np.asarray(site[f"y{end}"]) for site in sites for end in _SUFFIXES if f"y{end}" in site]
+    if ys and all(y.ndim and y.dtype.kind in "biuf" and y.size == len(y) for y in ys):
+        return np.nan_to_num(np.concatenate([y.ravel() for y in ys], dtype=np.float64))
+    return None
+
+
 def array_contents(
-    arrays: Arrays, task: Task | None, source: object, by: str | None = None
+    arrays: Arrays,
+    task: Task | None,
+    source: object,
+    by: str | None = None,
+    target: str | None = None,
 ) -> Contents:
+    """`target` is for arrays that come with no task."""
     suffixes = ["_train", "_test"] if "x_train" in arrays else [""]
     xs = [checked_rows(_member(arrays, f"x{s}", source), source) for s in suffixes]
 
@@ -94,16 +113,20 @@ def array_contents(
                 )
         return found
 
-    ys = [_class_numbers(y, source) for y in beside_rows("y")]
-    highest = max(int(y.max(initial=0)) for y in ys)
-    names = [str(name) for name in np.ravel(arrays.get("classes", []))]
-    if names and highest >= len(names):
-        raise ShardError(f"{source}: y goes up to {highest}, but classes has {len(names)} names.")
-    task = task or _implied_task(xs[0], names, highest, source)
-    if task.numbered:
-        task = task.widened(max(highest + 1, len(task.classes)))
-    else:
-        ys = [_renumbered(y, names, task, source) for y in ys]
+    ys, names = beside_rows("y"), [str(name) for name in np.ravel(arrays.get("classes", []))]
+    saved = str(arrays["target"]) if "target" in arrays else None
+    if task is None:
+        labels = None if names else _plain_labels([arrays])
+        kind = find_target(target or saved or target_by_values(labels))
+        task = _implied_task(
+            xs[0], {"target": kind.name, **kind.implied(ys, names, source)}, source
+        )
+    if saved not in (None, task.target):
+        raise TaskMismatch(
+            f"{source} was saved for the target {saved}, not {task.target}. Use its own task.",
+            "its shard is for another target than its task",
+        )
+    task, ys = task.labels.from_arrays(ys, names, source)
     xs = [fitted(x, task, source) for x in xs]
     grouped = any(f"groups{suffix}" in arrays for suffix in suffixes)
     groups = number_groups(*beside_rows("groups")) if grouped else [None] * len(xs)
@@ -166,25 +189,7 @@ def _member(arrays: Arrays, name: str, source: object) -> NDArray[Any]:
     return np.asarray(arrays[name])
 
 
-def _class_numbers(y: NDArray[Any], source: object) -> Numbers:
-    if y.dtype.kind not in "biuf" or y.ndim > 2:
-        raise ShardError(f"{source}: y must hold class numbers. Put their names in `classes`.")
-    if y.ndim == 2 and y.shape[1] != 1:
-        if not (np.isin(y, (0, 1)).all() and (y.sum(axis=1) == 1).all()):
-            raise multi_label(f"{source}: y has {y.shape[1]} columns, and is not one-hot")
-        y = y.argmax(axis=1)
-    values = y.ravel().astype(np.float64)
-    wrong = ~((values >= 0) & (values < MAX_CLASSES) & (values == np.floor(values)))
-    if wrong.any():
-        raise ShardError(
-            f"{source}: y[{wrong.argmax()}] is {values[wrong.argmax()]:g}. "
-            f"Class numbers are whole, from 0 to {MAX_CLASSES - 1:,}."
-        )
-    return values.astype(np.int64)
-
-
-def _implied_task(x: NDArray[Any], names: list[str], highest: int, source: object) -> Task:
-    values: dict[str, Any] = {"classes": names or list(range(highest + 1)), "numbered": not names}
+def _implied_task(x: NDArray[Any], values: dict[str, Any], source: object) -> Task:
     if x.ndim == 4:
         values |= {"kind": "image", "size": x.shape[1:3], "channels": x.shape[3]}
     else:
@@ -193,20 +198,6 @@ def _implied_task(x: NDArray[Any], names: list[str], highest: int, source: objec
         return Task.parse(values, str(source))
     except InputError as error:
         raise ShardError(str(error)) from None
-
-
-def _renumbered(y: Numbers, names: list[str], task: Task, source: object) -> Numbers:
-    """Match classes by name. Bare numbers are positions, unless the task's labels are numbers."""
-    numbers = task.class_numbers()
-    if not names:
-        by_name = any(label.isdigit() for label in numbers)
-        names = [] if by_name else list(task.classes)
-        names += [str(number) for number in range(len(names), int(y.max(initial=0)) + 1)]
-    renumbered: Numbers = np.array([numbers.get(fold(name), -1) for name in names])[y]
-    if (renumbered < 0).any():
-        row = renumbered.argmin()
-        raise unknown_class(f"{source}, y[{row}]", names[y[row]], task.classes)
-    return renumbered
 
 
 def _missing(xs: list[NDArray[Any]], task: Task) -> dict[str, int]:

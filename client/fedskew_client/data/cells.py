@@ -1,12 +1,15 @@
 """What a column's text means: numbers, or values from a list."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
 from fedskew_client.data.sheets import Sheet
 from fedskew_common.base.errors import TaskMismatch
-from fedskew_common.task.schema import fold
+from fedskew_common.base.text import fold
+from fedskew_common.task.targets.base import Cells
 
 _GAPS = " '\N{RIGHT SINGLE QUOTATION MARK}\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}"
 
@@ -25,7 +28,7 @@ def are_numbers(cells: pd.Series) -> pd.Series:
     return _with_hyphens(cells).str.fullmatch(f"(?:{_POINT}|{_COMMA})")
 
 
-def numbers(sheet: Sheet, cells: pd.Series) -> NDArray[np.float32]:
+def numbers(sheet: Sheet, cells: pd.Series, dtype: type[Any] = np.float32) -> NDArray[Any]:
     """A column as numbers, NaN where missing."""
     blank = cells == ""
     plain = sheet.form != "semicolons" and sheet.decimal != ","
@@ -34,10 +37,22 @@ def numbers(sheet: Sheet, cells: pd.Series) -> NDArray[np.float32]:
     with np.errstate(over="ignore"):
         exact = text.mask(blank, "nan").astype("float64[pyarrow]").to_numpy(float, na_value=np.nan)
         # Adding zero turns -0.0, which only some formats keep, into 0.0.
-        values: NDArray[np.float32] = exact.astype(np.float32) + np.float32(0)
+        values: NDArray[Any] = exact.astype(dtype) + dtype(0)
     if np.isinf(values).any():
         raise _not_a_number(sheet, cells, cells.index[np.isinf(values).argmax()], "is too large")
     return values
+
+
+def label_cells(sheet: Sheet, name: str) -> Cells:
+    """A column as a target reads it."""
+    cells = sheet.column(name)
+    codes, written = pd.factorize(cells)
+    return Cells(
+        codes,
+        written.tolist(),
+        lambda row: sheet.where(cells.index[row], name),
+        lambda: numbers(sheet, cells, np.float64),
+    )
 
 
 def distinct(cells: pd.Series) -> tuple[NDArray[np.int64], list[str]]:

@@ -11,27 +11,30 @@ import numpy as np
 import pandas as pd
 
 from fedskew_client.data.cells import are_numbers, distinct, numbers
-from fedskew_client.data.contents import listed, multi_label
-from fedskew_client.data.holdout import Numbers
+from fedskew_client.data.leaks import ENOUGH_ROWS, doubts_about
 from fedskew_client.data.read import readable
 from fedskew_client.data.sheets import Sheet, read_sheet
-from fedskew_client.data.spelling import gathered, spellings
-from fedskew_client.data.tables import labelled, refuse_combined
+from fedskew_client.data.tables import labelled, read_labels
 from fedskew_common.base.errors import InputError, ShardError
-from fedskew_common.task.schema import MAX_CATEGORIES, MAX_CLASSES, MAX_NAME, Reading, Task, fold
+from fedskew_common.base.text import fold, listed, spellings
+from fedskew_common.task.roles import Roles
+from fedskew_common.task.schema import MAX_CATEGORIES, MAX_NAME, Reading, Task
+from fedskew_common.task.targets import DEFAULT_TARGET, find_target
+from fedskew_common.task.targets.class_labels import (
+    multi_label,
+)
+from fedskew_common.task.targets.guess import doubts, guess_target
 
 _ID_NAME = re.compile(r"(.*[\W_])?(id|uid|uuid|mrn)|(patient|subject|record|case|user)id")
 _DATE = r"[0-9]{1,4}[-/.](?:[0-9]{1,2}|[A-Za-z]{3})[-/.][0-9]{2,4}(?:[ T].*)?"
 _WITH_UNIT = r"-?[$€£¥]? ?-?[0-9][0-9., ]*(?:[%$€£¥]|[A-Za-zµ°/]{1,6})?"
-# Fewer rows than this say little about what a column is.
-_ENOUGH_ROWS = 20
 
 
 @dataclass(frozen=True)
 class Choices:
     """What the user has said about the columns."""
 
-    label: str | None
+    roles: Roles
     group: str | None
     ignore: Sequence[str]
     categories: Sequence[str]
@@ -42,25 +45,24 @@ class Choices:
 def draft_table(
     paths: Sequence[Path], choices: Choices, reading: Reading
 ) -> tuple[Task, list[str]]:
+    roles = choices.roles
     sheets, label = _read(paths, choices, reading)
     warnings = [warning for sheet in sheets for warning in sheet.warnings]
     names = {fold(name): name for name in spellings(_all_names(sheets))}
-    for name in [*filter(None, [choices.group]), *choices.ignore, *choices.categories]:
+    given = {"label": label, "time": roles.time, "group": choices.group, "split": roles.split}
+    for name in [*filter(None, given.values()), *choices.ignore, *choices.categories]:
         if fold(name) not in names:
             raise InputError(f"There is no column {name!r}, only {listed(names.values(), 30)}.")
-    labels = _joined(sheets, fold(label))
-    classes = gathered(_labels(labels, label), choices.aliases)
-    number = {fold(a): at for at, c in enumerate(classes) for a in [c, *choices.aliases.get(c, [])]}
-    codes, values = distinct(labels)
-    y = np.array([number[value] for value in values])[codes]
-    if lone := [name for name, rows in zip(classes, np.bincount(y), strict=False) if rows == 1]:
-        warnings.append(f"Classes with a single row, perhaps mistyped: {listed(lone)}.")
-    if len(classes) == 1:
-        warnings.append(f"The samples have only the class {classes[0]!r}. Add the others.")
+    taken = {role: names[fold(name)] for role, name in given.items() if name}
+    target, said = _target_keys(sheets, taken["label"], choices)
+    warnings += said
+    # The labels are read as any site will read them, before the other columns are known.
+    labels = _task(taken | target | {"kind": "tensor", "shape": [1]}).labels
+    y = labels.outcomes(np.concatenate([read_labels(sheet, labels) for sheet in sheets]))
 
     ignore, columns = {fold(name) for name in choices.ignore}, []
     coded = {fold(name) for name in choices.categories}
-    for key in sorted(names.keys() - ignore - {fold(label), fold(choices.group or "")}):
+    for key in sorted(names.keys() - ignore - set(map(fold, taken.values()))):
         holders = [sheet for sheet in sheets if key in sheet.names]
         column = (
             _draft_column(holders, key, names[key], key in coded)
@@ -73,30 +75,55 @@ def draft_table(
             continue
         columns.append(column[0])
         has = np.repeat([key in s.names for s in sheets], [len(s.cells) for s in sheets])
-        if _gives_away(column[1], y[has]):
-            warnings.append(
-                f"Column {names[key]!r} all but gives the label away. "
-                "Ignore it (--ignore) unless it is known before the label is."
-            )
+        warnings += doubts_about(column[0], column[1], y[has], taken)
     if not columns:
         raise InputError(f"No column is left to learn from. {' '.join(warnings)}")
     task = {
         "kind": "table",
-        "label": names[fold(label)],
-        "classes": classes,
         "columns": columns,
         "missing": choices.missing,
-        "group": choices.group and names[fold(choices.group)],
         "ignore": [names[key] for key in sorted(ignore)],
-        "aliases": choices.aliases,
         "reading": reading,
     }
-    return Task.parse(task, "The drafted task"), warnings
+    return _task(taken | target | task), warnings
+
+
+def _task(values: Mapping[str, Any]) -> Task:
+    return Task.parse(values, "The drafted task")
+
+
+def _target_keys(
+    sheets: Sequence[Sheet], label: str, choices: Choices
+) -> tuple[dict[str, Any], list[str]]:
+    cells, name, warnings = _joined(sheets, fold(label)), choices.roles.target, []
+    counts = cells.value_counts()
+    if name is None:
+        what, values = f"The label {label!r}", None
+        if not choices.aliases and _mostly_numbers(counts.index.to_series()):
+            values = np.concatenate([numbers(s, s.column(label), np.float64) for s in sheets])
+        name = guess_target(values, what, choices.roles.time)
+        warnings = doubts(values, what)
+        by_default = name == DEFAULT_TARGET and not choices.aliases
+        if by_default and _mostly_distinct(len(counts), len(cells)):
+            raise ShardError(
+                f"{what} has {len(counts):,} values in {len(cells):,} rows, which are hardly"
+                " classes. Name another column, or say what it is: --target number for a quantity,"
+                " or --target class if each value really is a class."
+            )
+    keys, more = find_target(name).draft(counts.to_dict(), choices.aliases)
+    return {"target": name, **keys}, warnings + more
+
+
+def _mostly_numbers(texts: pd.Series) -> bool:
+    """Among many numbers, some text is a mistake to report, not a category."""
+    numeric = are_numbers(texts)
+    return bool(numeric.all() or (numeric.sum() >= ENOUGH_ROWS and numeric.mean() > 0.9))
 
 
 def _read(paths: Sequence[Path], choices: Choices, reading: Reading) -> tuple[list[Sheet], str]:
-    label, sheets = choices.label, []
-    expected = [*filter(None, [label, choices.group]), *choices.ignore, *choices.categories]
+    label, time, sheets = choices.roles.label, choices.roles.time, []
+    named = filter(None, [label, time, choices.roles.split, choices.group])
+    expected = [*named, *choices.ignore, *choices.categories]
     for path in paths:
         with readable(path):
             sheet = read_sheet(path, reading, expected, choices.missing)
@@ -105,7 +132,8 @@ def _read(paths: Sequence[Path], choices: Choices, reading: Reading) -> tuple[li
             raise InputError(f"Name the label's column with --label. {path} has {columns}.")
         if "," in label and all(fold(part) in sheet.names for part in label.split(",")):
             raise multi_label(f"{label!r} names several columns")
-        sheets.append(labelled(sheet, label))
+        sheet = labelled(sheet, label)
+        sheets.append(labelled(sheet, time) if time else sheet)
     return sheets, label or ""
 
 
@@ -117,22 +145,8 @@ def _joined(sheets: Sequence[Sheet], key: str) -> pd.Series:
     return pd.concat([sheet.cells[key] for sheet in sheets], ignore_index=True)
 
 
-def _labels(cells: pd.Series, label: str) -> list[str]:
-    counts = cells.value_counts()
-    if len(counts) > MAX_CLASSES or _mostly_distinct(len(counts), len(cells)):
-        raise ShardError(
-            f"The label {label!r} has {len(counts):,} values in {len(cells):,} rows. fedskew "
-            f"classifies, into at most {MAX_CLASSES:,} classes: name another column, or bin this."
-        )
-    labels = spellings(counts.to_dict())
-    folded = {fold(name) for name in labels}
-    for name in labels:
-        refuse_combined(name, folded, f"Column {label!r}")
-    return labels
-
-
 def _mostly_distinct(values: int, rows: int) -> bool:
-    return rows >= _ENOUGH_ROWS and values > rows / 2
+    return rows >= ENOUGH_ROWS and values > rows / 2
 
 
 def _draft_column(
@@ -152,7 +166,7 @@ def _draft_column(
         # Among many numbers, some text is a mistake to report, not a category.
         if numeric.all() or (numeric.sum() >= 5 and numeric.mean() > 0.5):
             parts = [numbers(sheet, sheet.cells[key]) for sheet in sheets]
-            if all(len(p) >= _ENOUGH_ROWS and (np.diff(np.sort(p)) == 1).all() for p in parts):
+            if all(len(p) >= ENOUGH_ROWS and (np.diff(np.sort(p)) == 1).all() for p in parts):
                 return "counts the rows like an id"
             return {"name": name}, pd.Series(np.concatenate(parts))
         if texts.str.fullmatch(_DATE).all():
@@ -165,19 +179,3 @@ def _draft_column(
         return f"has more than {MAX_CATEGORIES:,} categories"
     entry = {"name": name, "type": "category", "categories": spellings(counts.to_dict())}
     return entry, pd.Series(distinct(cells)[0])
-
-
-def _gives_away(values: pd.Series, y: Numbers) -> bool:
-    """Whether the column alone is wrong at most a fiftieth as often as the commonest class."""
-    baseline = len(y) - np.bincount(y).max()
-    if len(y) < _ENOUGH_ROWS or baseline < 5:
-        return False
-    codes, seen = pd.factorize(values, sort=True, use_na_sentinel=False)
-    if len(seen) <= len(y) / 5:
-        pairs = pd.DataFrame({"value": codes, "y": y}).value_counts()
-        mistakes = len(y) - pairs.groupby(level="value").max().sum()
-    else:
-        # With many values, see whether thresholds part the classes. Ties must not sort by class.
-        order = np.lexsort((np.random.default_rng(0).random(len(y)), codes))
-        mistakes = (np.count_nonzero(np.diff(y[order])) - len(np.unique(y)) + 1) / 2
-    return bool(mistakes <= baseline / 50)

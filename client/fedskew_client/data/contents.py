@@ -1,16 +1,16 @@
 """What each format's reader gives, and the steps from there to a shard."""
 
 import hashlib
-from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fedskew_client.data.holdout import Numbers, hold_out
+from fedskew_client.data.holdout import hold_out, with_each_owner
 from fedskew_client.data.shard import Part, Rows, Shard
-from fedskew_common.base.errors import ShardError, TaskMismatch
+from fedskew_common.base.errors import ShardError
+from fedskew_common.stats.arrays import Integers
 from fedskew_common.task.schema import Task
 
 TEST_SHARE = 0.25
@@ -20,7 +20,7 @@ TEST_SHARE = 0.25
 class Streamed(Rows, Protocol):
     """Rows that stay on disk."""
 
-    def subset(self, positions: Numbers) -> Rows: ...
+    def subset(self, positions: Integers) -> Rows: ...
 
     def digest(self) -> bytes: ...
 
@@ -39,11 +39,13 @@ class Contents:
         if len(self.parts) == 2:
             return self
         (whole,) = self.parts
-        strata = whole.y
+        strata, kinds = self.task.labels.strata(whole.y) if len(whole) else (whole.y, [])
         if self.owners:
-            by_owner = np.unique(self.owners[0], return_inverse=True)[1] * len(self.task.classes)
-            strata = np.unique(by_owner + whole.y, return_inverse=True)[1]
+            owner = np.unique(self.owners[0], return_inverse=True)[1]
+            strata = np.unique(owner * len(kinds) + strata, return_inverse=True)[1]
         sides = hold_out(strata, whole.groups, TEST_SHARE, "test")
+        if self.owners and whole.groups is None:
+            sides = with_each_owner(sides, owner)
         if not len(sides[1]):
             unit = "labelled rows" if whole.groups is None else "groups"
             raise ShardError(
@@ -75,38 +77,16 @@ class Contents:
         return Shard(self.task, train, test, _sha256(train, test), self.missing, warnings)
 
 
-def take(part: Part, positions: Numbers) -> Part:
+def take(part: Part, positions: Integers) -> Part:
     x = part.x.subset(positions) if isinstance(part.x, Streamed) else part.x[positions]
     return Part(x, part.y[positions], None if part.groups is None else part.groups[positions])
 
 
-def number_groups(*parts: NDArray[Any]) -> list[Numbers]:
+def number_groups(*parts: NDArray[Any]) -> list[Integers]:
     """Number ids in order of appearance, so that their spelling and type do not matter."""
     _, first, inverse = np.unique(np.concatenate(parts), return_index=True, return_inverse=True)
     numbers = np.argsort(np.argsort(first))[inverse]
     return np.split(numbers, np.cumsum([len(part) for part in parts])[:-1])
-
-
-def listed(names: Iterable[object], most: int = 12) -> str:
-    shown = [repr(str(name)) for name in names]
-    more = f" and {len(shown) - most:,} more" if len(shown) > most else ""
-    return ", ".join(shown[:most]) + more
-
-
-def unknown_class(where: str, label: str, classes: Sequence[str]) -> ShardError:
-    return TaskMismatch(
-        f"{where}: {label!r} is not one of the task's classes ({listed(classes)}). "
-        "Correct it, or add it to the task's classes or aliases.",
-        "its shard has a label that is not among the task's classes",
-    )
-
-
-def multi_label(evidence: str) -> ShardError:
-    return TaskMismatch(
-        f"{evidence}. Multi-label data is not supported: give each row one class, "
-        "or run one yes/no task for each label.",
-        "its shard is multi-label",
-    )
 
 
 def _sha256(*parts: Part) -> str:

@@ -3,10 +3,14 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from fedskew_client.data.arrays import arrays_target, load_npz
 from fedskew_client.data.paths import format_of
 from fedskew_client.data.read import read_contents, readable
 from fedskew_common.base.errors import InputError, ShardError
+from fedskew_common.base.text import fold
+from fedskew_common.task.roles import Roles
 from fedskew_common.task.schema import MISSING, TASK_FILE, Reading, Task, load_task
+from fedskew_common.task.targets import DEFAULT_TARGET
 
 
 def draft_task(
@@ -14,6 +18,9 @@ def draft_task(
     label: str | None = None,
     group: str | None = None,
     *,
+    target: str | None = None,
+    time: str | None = None,
+    split: str | None = None,
     ignore: Sequence[str] = (),
     categories: Sequence[str] = (),
     aliases: Mapping[str, Sequence[str]] | None = None,
@@ -30,48 +37,67 @@ def draft_task(
         from fedskew_client.data.columns import Choices, draft_table
 
         marks = [*MISSING, *missing]
-        choices = Choices(label, group, ignore, categories, aliases or {}, marks)
+        roles = Roles(label=label, target=target, time=time, split=split)
+        choices = Choices(roles, group, ignore, categories, aliases or {}, marks)
         return draft_table(paths, choices, reading or Reading())
     if len(forms) != 1 or forms == {"image"}:
         raise InputError(
             "The samples must be all tables, all npz files, or all folders of class folders. "
             "Sites with different formats need a task file: draft it from those of one kind."
         )
-    if label or ignore or categories or missing or (forms == {"npz"} and (group or aliases)):
+    columns = label or time or split or ignore or categories or missing
+    if columns or (forms == {"npz"} and (group or aliases)):
         raise InputError(f"{paths[0]} is not a table, so it has no columns to name.")
     if forms == {"npz"}:
-        tasks = [read_contents(path, None).task for path in paths]
+        target = target or npz_target(paths)
+        tasks = [read_contents(path, None, target=target).task for path in paths]
         return max(tasks, key=lambda task: len(task.classes)), []
     from fedskew_client.data.folders import draft_images
 
     with readable(paths[0].parent):
-        return draft_images(paths, group, aliases or {})
+        return draft_images(paths, group, aliases or {}, target)
 
 
-def federation_task(paths: Sequence[Path], label: str | None) -> tuple[Task | None, list[str]]:
-    """The task for a folder's shards: its task.toml, or else a draft. npz files need none."""
-    file = paths[0].parent / TASK_FILE
+def npz_target(paths: Sequence[Path]) -> str:
+    with readable(paths[0].parent):
+        return arrays_target([load_npz(path, labels_only=True) for path in paths])
+
+
+def federation_task(
+    paths: Sequence[Path], label: str | None, **others: str | None
+) -> tuple[Task | None, list[str]]:
+    """The task for a folder's shards: its task.toml, or else a draft. `others` are of `Roles`.
+
+    npz files of classes need none.
+    """
+    file, roles = paths[0].parent / TASK_FILE, Roles(label=label, **others)
     if file.exists():
         task = load_task(file)
-        if label and label.strip().casefold() != (task.label or "").casefold():
-            raise InputError(f"--label is {label!r}, but {file} has another. Leave --label out.")
+        for role, name in roles.given().items():
+            if fold(name) != fold(getattr(task, role) or ""):
+                raise InputError(
+                    f"--{role} is {name!r}, but {file} has another. Leave --{role} out."
+                )
         return task, []
     samples = [path for path in paths if path.suffix.lower() != ".npz"]
     if not samples:
-        return None, []
+        target = roles.target or npz_target(paths)
+        if not (roles.target or roles.time or roles.split) and target == DEFAULT_TARGET:
+            return None, []
+        return draft_task(paths, target=target, time=roles.time, split=roles.split)
     try:
-        return draft_task(samples, label)
+        return draft_task(samples, **roles.given())
     except ShardError:
         # One broken shard must not stop the rest. Its client will say what is wrong with it.
-        sound = [path for path in samples if _can_draft(path, label)]
+        sound = [path for path in samples if _can_draft(path, roles)]
         if len(sound) in (0, len(samples)):
             raise
-        return draft_task(sound, label)
+        return draft_task(sound, **roles.given())
 
 
-def _can_draft(path: Path, label: str | None) -> bool:
+def _can_draft(path: Path, roles: Roles) -> bool:
     try:
-        draft_task([path], label)
+        draft_task([path], **roles.given())
     except ShardError:
         return False
     return True

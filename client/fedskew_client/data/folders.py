@@ -12,14 +12,19 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import ImageOps
 
-from fedskew_client.data.contents import Contents, multi_label, number_groups, unknown_class
+from fedskew_client.data.contents import Contents, number_groups
 from fedskew_client.data.images import ImageFiles, is_deep, opened
 from fedskew_client.data.limits import MAX_ROWS, require_at_most
 from fedskew_client.data.paths import IMAGES, entries, files_under, refuse_dicom
 from fedskew_client.data.shard import Part, Rows
-from fedskew_client.data.spelling import gathered, spellings
 from fedskew_common.base.errors import InputError, ShardError, TaskMismatch
-from fedskew_common.task.schema import Task, fold
+from fedskew_common.base.text import as_number, fold
+from fedskew_common.stats.arrays import Floats
+from fedskew_common.task.schema import Task
+from fedskew_common.task.targets import find_target
+from fedskew_common.task.targets.base import Cells, Labels
+from fedskew_common.task.targets.class_labels import multi_label
+from fedskew_common.task.targets.guess import guess_target
 
 # A folder whose pixels would take more than this is streamed from disk.
 IN_MEMORY_BYTES = 2**30
@@ -39,18 +44,15 @@ class _File:
 
 def folder_contents(path: Path, task: Task, by: str | None) -> Contents:
     listing, warnings = _list(path)
-    known = task.class_numbers()
     everything = [file for files in listing for file in files]
-    for file in everything:
-        if fold(file.folder.name) not in known:
-            raise unknown_class(str(file.folder), file.folder.name, task.classes)
-    _refuse_copies(everything, known)
+    labels = task.labels.from_cells(_folder_names(everything))
+    _refuse_copies(everything, labels)
     ids = [_matched(files, task.group) for files in listing] if task.group else None
     groups = number_groups(*ids) if ids else [None] * len(listing)
     owners = [_matched(files, by) for files in listing] if by else None
     parts = []
-    for files, group in zip(listing, groups, strict=True):
-        y = np.array([known[fold(file.folder.name)] for file in files], dtype=np.int64)
+    ys = np.split(labels, np.cumsum([len(files) for files in listing])[:-1])
+    for files, y, group in zip(listing, ys, groups, strict=True):
         parts.append(Part(_rows([file.path for file in files], task, len(everything)), y, group))
     return Contents(task, parts, owners, warnings=warnings)
 
@@ -65,7 +67,10 @@ def image_inputs(path: Path, task: Task) -> tuple[Rows, list[str]]:
 
 
 def draft_images(
-    paths: Sequence[Path], group: str | None = None, aliases: Mapping[str, Sequence[str]] = {}
+    paths: Sequence[Path],
+    group: str | None = None,
+    aliases: Mapping[str, Sequence[str]] = {},
+    target: str | None = None,
 ) -> tuple[Task, list[str]]:
     sites = [[file for files in _list(path)[0] for file in files] for path in paths]
     sizes: Counter[tuple[int, int]] = Counter()
@@ -84,14 +89,19 @@ def draft_images(
                     colour = bool(np.ptp(np.asarray(image.convert("RGB")), axis=2).any())
     common = max(sorted(sizes), key=sizes.__getitem__)
     size = [max(round(side * min(_DRAFT_SIDE / max(common), 1)), 1) for side in common]
-    labels = spellings(Counter(file.folder.name for files in sites for file in files))
+    names = [file.folder.name for files in sites for file in files]
+    if target is None:
+        numbers = np.array([as_number(name) for name in names])
+        numeric = not aliases and not np.isnan(numbers).any()
+        target = guess_target(numbers if numeric else None, "The list of class folders")
+    keys, _ = find_target(target).draft(Counter(names), aliases)
     values: dict[str, object] = {
         "kind": "image",
-        "classes": gathered(labels, aliases),
+        "target": target,
         "size": size,
         "channels": 3 if colour else 1,
         "group": group,
-        "aliases": aliases,
+        **keys,
     }
     warnings = []
     if list(sizes) != [tuple(size)]:
@@ -105,6 +115,22 @@ def draft_images(
             "judging by a sample. Check pixel_range in the task."
         )
     return Task.parse(values, "The drafted task"), warnings
+
+
+def _folder_names(files: list[_File]) -> Cells:
+    written, codes = np.unique([file.folder.name for file in files], return_inverse=True)
+
+    def numbers() -> Floats:
+        values: Floats = np.array([as_number(name) for name in written])[codes]
+        if np.isnan(values).any():
+            raise TaskMismatch(
+                f"{files[np.isnan(values).argmax()].folder} is not named by a number. Put each"
+                " image in a folder that is named by its label, as in 42.5/IMAGE.png.",
+                "its shard has a folder whose name is not a number",
+            )
+        return values
+
+    return Cells(codes, written.tolist(), lambda row: str(files[row].folder), numbers)
 
 
 def _rows(paths: list[Path], task: Task, total: int) -> Rows:
@@ -172,13 +198,13 @@ def _images_under(folder: Path, skipped: list[Path]) -> list[Path]:
     return images
 
 
-def _refuse_copies(files: list[_File], known: dict[str, int]) -> None:
+def _refuse_copies(files: list[_File], labels: Labels) -> None:
     """Folders express multi-label data by having one file under several classes."""
-    first: dict[str, _File] = {}
-    for file in files:
-        other = first.setdefault(file.path.name, file)
-        differ = known[fold(other.folder.name)] != known[fold(file.folder.name)]
-        if differ and filecmp.cmp(other.path, file.path, shallow=False):
+    first: dict[str, int] = {}
+    for row, file in enumerate(files):
+        earlier = first.setdefault(file.path.name, row)
+        other = files[earlier]
+        if labels[earlier] != labels[row] and filecmp.cmp(other.path, file.path, shallow=False):
             raise multi_label(f"{other.path} and {file.path} are one image under two classes")
 
 

@@ -1,14 +1,12 @@
 """Holding rows out: stratified by label, with each patient's rows on one side."""
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fedskew_common.base.seeds import generator
+from fedskew_common.stats.arrays import Integers
 
-Numbers = NDArray[np.int64]
 
-
-def units(y: Numbers, groups: Numbers | None) -> tuple[Numbers, Numbers]:
+def units(y: Integers, groups: Integers | None) -> tuple[Integers, Integers]:
     """The unit (group, or else row) of each row, and the label of each unit.
 
     A group counts under its rarest label, so that rare classes reach both sides of a split.
@@ -22,8 +20,8 @@ def units(y: Numbers, groups: Numbers | None) -> tuple[Numbers, Numbers]:
 
 
 def hold_out(
-    y: Numbers, groups: Numbers | None, share: float, key: int | str
-) -> tuple[Numbers, Numbers]:
+    y: Integers, groups: Integers | None, share: float, key: int | str
+) -> tuple[Integers, Integers]:
     """The positions to keep and to hold out. `share` counts groups where there are any.
 
     Each side gets at least one unit if there are two. A lone unit is kept.
@@ -37,3 +35,12 @@ def hold_out(
         order = np.lexsort((generator("hold out", key).random(count), labels))
         held[order[(2 * np.arange(wanted) + 1) * count // (2 * wanted)]] = True
     return np.flatnonzero(~held[unit]), np.flatnonzero(held[unit])
+
+
+def with_each_owner(sides: tuple[Integers, Integers], owner: Integers) -> tuple[Integers, Integers]:
+    """Holds out the last row of any owner that has several, and none of them held out."""
+    kept, held = sides
+    rows = np.bincount(owner)
+    owners, from_end = np.unique(owner[kept][::-1], return_index=True)
+    moved = kept[::-1][from_end][(rows[owners] > 1) & ~np.isin(owners, owner[held])]
+    return np.setdiff1d(kept, moved), np.union1d(held, moved)

@@ -10,10 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from fedskew_client.data.holdout import Numbers
 from fedskew_client.data.limits import MAX_PIXELS, require_at_most
 from fedskew_client.data.paths import refuse_dicom
 from fedskew_common.base.errors import ShardError, TaskMismatch
+from fedskew_common.stats.arrays import Integers
 from fedskew_common.task.schema import Task
 
 Pixels = NDArray[np.uint8]
@@ -31,13 +31,13 @@ class ImageFiles:
     def __len__(self) -> int:
         return len(self.paths)
 
-    def __getitem__(self, positions: Numbers, /) -> Pixels:
+    def __getitem__(self, positions: Integers, /) -> Pixels:
         rows = _blank(len(positions), self.task)
         for row, position in zip(rows, positions, strict=True):
             row[...] = decode(self.paths[position], self.task)
         return rows
 
-    def subset(self, positions: Numbers) -> "ImageFiles":
+    def subset(self, positions: Integers) -> "ImageFiles":
         return ImageFiles([self.paths[position] for position in positions], self.task)
 
     def check(self) -> None:

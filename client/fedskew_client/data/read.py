@@ -11,6 +11,7 @@ from fedskew_client.data.paths import Format, format_of
 from fedskew_client.data.shard import Rows, Shard
 from fedskew_common.base.errors import ShardError, TaskMismatch
 from fedskew_common.task.schema import Task
+from fedskew_common.task.targets import DEFAULT_TARGET
 
 
 def read_shard(path: Path, task: Task | None = None) -> Shard:
@@ -19,11 +20,14 @@ def read_shard(path: Path, task: Task | None = None) -> Shard:
         return read_contents(path, task).shard(path)
 
 
-def read_contents(path: Path, task: Task | None, by: str | None = None) -> Contents:
+def read_contents(
+    path: Path, task: Task | None, by: str | None = None, target: str | None = None
+) -> Contents:
+    """`target` is for an npz file that has no task."""
     with readable(path):
         form = _format(path, task)
         if form == "npz":
-            return array_contents(load_npz(path, by), task, path, by)
+            return array_contents(load_npz(path, by), task, path, by, target)
         if form == "table":
             from fedskew_client.data.tables import table_contents
 
@@ -32,7 +36,7 @@ def read_contents(path: Path, task: Task | None, by: str | None = None) -> Conte
             raise ShardError(f"{path} is one image. Name a folder that has a folder a class.")
         from fedskew_client.data.folders import draft_images, folder_contents
 
-        task, warnings = (task, []) if task else draft_images([path])
+        task, warnings = (task, []) if task else draft_images([path], target=DEFAULT_TARGET)
         contents = folder_contents(path, _of_kind(task, "image", path), by)
         return replace(contents, warnings=warnings + contents.warnings)
 

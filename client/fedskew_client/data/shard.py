@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedskew_common.task.schema import Task
+from fedskew_common.task.targets.base import Labels
 
 
 class Rows(Protocol):
@@ -24,7 +25,7 @@ class Rows(Protocol):
 @dataclass(frozen=True)
 class Part:
     x: Rows
-    y: NDArray[np.int64]
+    y: Labels
     groups: NDArray[np.int64] | None = None
     """Rows of one patient share a number."""
 

@@ -14,11 +14,12 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from fedskew_client.data.contents import listed, multi_label
 from fedskew_client.data.limits import MAX_ROWS, MAX_TABLE_BYTES, require_at_most
 from fedskew_client.data.paths import EXCEL, PARQUET
 from fedskew_common.base.errors import ShardError, TaskMismatch
-from fedskew_common.task.schema import MAX_COLUMNS, Reading, fold
+from fedskew_common.base.text import fold, listed
+from fedskew_common.task.schema import MAX_COLUMNS, Reading
+from fedskew_common.task.targets.class_labels import multi_label
 
 _HEADER_WITHIN = 50
 _CELLS_A_CHUNK = 1_000_000

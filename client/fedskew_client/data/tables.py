@@ -1,21 +1,23 @@
-"""A table's rows as the task's features and classes."""
+"""A table's rows as the task's features and labels."""
 
-import re
-from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fedskew_client.data.cells import distinct, numbers
-from fedskew_client.data.contents import Contents, listed, multi_label, unknown_class
-from fedskew_client.data.holdout import Numbers
+from fedskew_client.data.cells import distinct, label_cells, numbers
+from fedskew_client.data.contents import Contents, take
 from fedskew_client.data.limits import MAX_ARRAY_BYTES, require_at_most
 from fedskew_client.data.shard import Part
 from fedskew_client.data.sheets import Sheet, read_sheet
 from fedskew_common.base.errors import ShardError, TaskMismatch
-from fedskew_common.task.schema import Column, Task, fold
+from fedskew_common.base.text import fold, listed
+from fedskew_common.stats.arrays import Integers
+from fedskew_common.task.schema import Column, Task
+from fedskew_common.task.targets.base import Labels, Target
+
+SIDES = {"train": 0, "training": 0, "test": 1, "testing": 1}
 
 
 def table_contents(path: Path, task: Task, by: str | None) -> Contents:
@@ -24,9 +26,12 @@ def table_contents(path: Path, task: Task, by: str | None) -> Contents:
             f'The task names no label, and {path} needs one. Add label = "COLUMN" to it.',
             "its task names no label",
         )
-    known = [*filter(None, [task.label, task.group, by]), *(c.name for c in task.columns)]
-    sheet = labelled(read_sheet(path, task.reading, known, task.missing), task.label)
-    y = _classes(sheet, task, task.label)
+    roles = [*task.labels.columns, task.group, task.split, by]
+    known = [*filter(None, roles), *(column.name for column in task.columns)]
+    sheet = read_sheet(path, task.reading, known, task.missing)
+    for name in filter(None, task.labels.columns):
+        sheet = labelled(sheet, name)
+    y = read_labels(sheet, task.labels)
     x, missing = _features(sheet, task)
     groups = _ids(sheet, task.group)[0] if task.group else None
     owners = None
@@ -37,7 +42,11 @@ def table_contents(path: Path, task: Task, by: str | None) -> Contents:
     if extra := sheet.names.keys() - {fold(name) for name in [*known, *task.ignore]}:
         unused = listed(sheet.names[name] for name in sorted(extra))
         warnings.append(f"Columns that the task does not name are not used: {unused}.")
-    return Contents(task, [Part(x, y, groups)], owners, missing, warnings)
+    parts = [Part(x, y, groups)]
+    if task.split:
+        sides = _sides(sheet, task.split)
+        parts, owners = [take(parts[0], s) for s in sides], owners and [owners[0][s] for s in sides]
+    return Contents(task, parts, owners, missing, warnings)
 
 
 def table_inputs(path: Path, task: Task) -> tuple[NDArray[np.float32], list[str]]:
@@ -55,29 +64,28 @@ def labelled(sheet: Sheet, label: str) -> Sheet:
             f"{sheet.path} has no value under {label!r}. Fill it in.", "its table has no labels"
         )
     warning = (
-        f"Rows of {sheet.path.name} without a label are left out: {blank.sum():,}, "
+        f"Rows of {sheet.path.name} without a label in {label!r} are left out: {blank.sum():,}, "
         f"from row {blank.idxmax()}."
     )
     return replace(sheet, cells=sheet.cells[~blank], warnings=[*sheet.warnings, warning])
 
 
-def refuse_combined(label: str, labels: Collection[str], where: str) -> None:
-    """Refuse a label such as `flu|asthma` that lists others."""
-    parts = {fold(part) for part in re.split(r"[|;,]", label)}
-    if len(parts) > 1 and not label.replace(",", "").isdigit() and all(p in labels for p in parts):
-        raise multi_label(f"{where}: {label!r} names several classes")
+def read_labels(sheet: Sheet, target: Target) -> Labels:
+    return target.from_cells(*(label_cells(sheet, name) for name in target.columns if name))
 
 
-def _classes(sheet: Sheet, task: Task, label: str) -> Numbers:
-    cells = sheet.column(label)
-    codes, values = distinct(cells)
-    known = task.class_numbers()
-    y: Numbers = np.array([known.get(value, -1) for value in values], dtype=np.int64)[codes]
-    if (y < 0).any():
-        row = cells.index[y.argmin()]
-        refuse_combined(cells[row], known, sheet.where(row, label))
-        raise unknown_class(sheet.where(row, label), cells[row][:60], task.classes)
-    return y
+def _sides(sheet: Sheet, name: str) -> list[Integers]:
+    """The positions of the training rows, and of the test rows."""
+    cells = label_cells(sheet, name)
+    side = cells.looked_up(SIDES)
+    if (side < 0).any():
+        row = int(side.argmin())
+        raise TaskMismatch(
+            f"{cells.where(row)}: {cells.text(row)[:60]!r} is neither train nor test. Every row"
+            " needs one of the two there.",
+            "its split column has a value that is neither train nor test",
+        )
+    return [np.flatnonzero(side == number) for number in (0, 1)]
 
 
 def _features(sheet: Sheet, task: Task) -> tuple[NDArray[np.float32], dict[str, int]]:
@@ -98,7 +106,7 @@ def _features(sheet: Sheet, task: Task) -> tuple[NDArray[np.float32], dict[str, 
     return x, missing
 
 
-def _categories(sheet: Sheet, column: Column) -> Numbers:
+def _categories(sheet: Sheet, column: Column) -> Integers:
     """Each cell's position among the column's categories, or -1 where it is missing."""
     cells = sheet.column(column.name)
     codes, values = distinct(cells)
@@ -112,11 +120,11 @@ def _categories(sheet: Sheet, column: Column) -> Numbers:
                 "site's task.",
                 f"its column {column.name!r} has a value that is not among the task's categories",
             )
-    positions: Numbers = np.array([known[value] for value in values])[codes]
+    positions: Integers = np.array([known[value] for value in values])[codes]
     return positions
 
 
-def _ids(sheet: Sheet, name: str) -> tuple[Numbers, list[str]]:
+def _ids(sheet: Sheet, name: str) -> tuple[Integers, list[str]]:
     public = "its grouping column is absent or has empty cells"
     try:
         cells = sheet.column(name)

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import logging
+from collections.abc import Callable
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ from typing import Any
 from flwr.app import ArrayRecord, Context, Error, Message
 from flwr.clientapp.typing import ClientAppCallable, Mod
 
-from fedskew_common.queries.messages import REFUSED
+from fedskew_common.queries.base import REFUSED
 
 AUDIT_FILE = "audit.jsonl"
 FILE_BYTES = 20 * 2**20
@@ -19,13 +20,14 @@ OLDER_FILES = 4
 log = logging.getLogger(__name__)
 
 
-def audit(state: Path) -> Mod:
+def audit(state: Path, disclosed: Callable[[Message], list[str]]) -> Mod:
     """Record each reply before it leaves. One that cannot be recorded does not leave."""
 
     def mod(message: Message, context: Context, call_next: ClientAppCallable) -> Message:
         reply = call_next(message, context)
         try:
-            _append(state / AUDIT_FILE, json.dumps(_entry(message, reply)).encode() + b"\n")
+            entry = _entry(message, reply, disclosed)
+            _append(state / AUDIT_FILE, json.dumps(entry).encode() + b"\n")
         except OSError as error:
             log.error("Nothing is sent until the audit log can be written: %s", error)
             return Message(Error(REFUSED, "it cannot write its audit log"), reply_to=message)
@@ -34,7 +36,9 @@ def audit(state: Path) -> Mod:
     return mod
 
 
-def _entry(message: Message, reply: Message) -> dict[str, Any]:
+def _entry(
+    message: Message, reply: Message, disclosed: Callable[[Message], list[str]]
+) -> dict[str, Any]:
     entry: dict[str, Any] = {
         "version": 1,
         "time": datetime.now(UTC).isoformat(timespec="seconds"),
@@ -43,6 +47,7 @@ def _entry(message: Message, reply: Message) -> dict[str, Any]:
     if reply.has_error():
         return entry | {"error": reply.error.reason}
     return entry | {
+        "discloses": disclosed(message),
         "sent": json.loads(str(reply.content.config_records["body"]["json"])),
         "arrays": {key: _summary(record) for key, record in reply.content.array_records.items()},
     }

@@ -10,23 +10,22 @@ import hmac
 import logging
 import math
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 from filelock import FileLock
-from flwr.app import Context, Message
-from flwr.clientapp.typing import ClientAppCallable, Mod
+from flwr.app import ArrayRecord
 from pydantic import Field, ValidationError, model_validator
 
 from fedskew_client.data import Shard
 from fedskew_client.refusal import Refusal
+from fedskew_client.site import Site
 from fedskew_common.base.files import write_text
 from fedskew_common.base.schema import Schema
-from fedskew_common.queries.messages import Evaluate
+from fedskew_common.queries.base import Query
 from fedskew_common.task.scores import Scores
-from fedskew_common.wire.records import body_of, pack
 
 LEDGER_FILE = "privacy-budget.json"
 MAX_ANSWERS = 10_000
@@ -65,36 +64,37 @@ class _Ledger(Schema):
         return math.fsum(answer.epsilon for answer in self.answers.values())
 
 
-def add_noise(noise: Noise, shard: Callable[[], Shard], state: Path) -> Mod:
-    """Replace every evaluation's scores by a noisy accuracy, for as long as the budget lasts."""
-    path = state / LEDGER_FILE
-
-    def mod(message: Message, context: Context, call_next: ClientAppCallable) -> Message:
-        if message.metadata.message_type != Evaluate.message_type:
-            return call_next(message, context)
-        question = _question(message, shard().sha256, noise.epsilon)
-        scale = _most_rows_of_one_patient(shard()) / noise.epsilon
-        state.mkdir(parents=True, exist_ok=True)
-        with FileLock(path.with_suffix(".lock"), timeout=_LOCK_SECONDS):
-            ledger = _read(path)
-            if question not in ledger.answers:
-                if ledger.spent + noise.epsilon > noise.budget * (1 + 1e-9):
-                    raise Refusal("its privacy budget is spent")
-                exact = body_of(call_next(message, context), Scores)
-                key = hmac.digest(bytes.fromhex(ledger.secret), question.encode(), "sha256")
-                correct = round(exact.accuracy * exact.rows) + discrete_laplace(key, scale)
-                ledger.answers[question] = _Answer(
-                    epsilon=noise.epsilon, rows=exact.rows, correct=min(max(correct, 0), exact.rows)
-                )
-                write_text(path, ledger.model_dump_json(), private=True)
-                log.info("Privacy budget: %g of %g spent", ledger.spent, noise.budget)
-        answer = ledger.answers[question]
-        scores = Scores(
-            rows=answer.rows, accuracy=answer.correct / answer.rows, noise_scale=scale / answer.rows
-        )
-        return Message(pack(scores), reply_to=message)
-
-    return mod
+def noisy_scores(
+    noise: Noise,
+    site: Site,
+    request: Query,
+    records: Mapping[str, ArrayRecord],
+    exact: Callable[[], Any],
+) -> Scores:
+    """A noisy accuracy in place of the exact scores, for as long as the budget lasts."""
+    shard, path = site.shard, site.state / LEDGER_FILE
+    if (main := shard.task.labels.scores[0]).name != "accuracy":
+        raise Refusal(f"its policy asks for noise, which accuracy can have but not {main.title}")
+    question = _question(request, records, shard.sha256, noise.epsilon)
+    scale = _most_rows_of_one_patient(shard) / noise.epsilon
+    site.state.mkdir(parents=True, exist_ok=True)
+    with FileLock(path.with_suffix(".lock"), timeout=_LOCK_SECONDS):
+        ledger = _read(path)
+        if question not in ledger.answers:
+            if ledger.spent + noise.epsilon > noise.budget * (1 + 1e-9):
+                raise Refusal("its privacy budget is spent")
+            scores = exact()
+            key = hmac.digest(bytes.fromhex(ledger.secret), question.encode(), "sha256")
+            correct = round(scores.accuracy * scores.rows) + discrete_laplace(key, scale)
+            ledger.answers[question] = _Answer(
+                epsilon=noise.epsilon, rows=scores.rows, correct=min(max(correct, 0), scores.rows)
+            )
+            write_text(path, ledger.model_dump_json(), private=True)
+            log.info("Privacy budget: %g of %g spent", ledger.spent, noise.budget)
+    answer = ledger.answers[question]
+    return Scores(
+        rows=answer.rows, accuracy=answer.correct / answer.rows, noise_scale=scale / answer.rows
+    )
 
 
 def discrete_laplace(key: bytes, scale: float) -> int:
@@ -114,10 +114,12 @@ def _most_rows_of_one_patient(shard: Shard) -> int:
     return max((int(np.unique(of, return_counts=True)[1].max()) for of in groups), default=1)
 
 
-def _question(message: Message, shard_sha256: str, epsilon: float) -> str:
+def _question(
+    request: Query, records: Mapping[str, ArrayRecord], shard_sha256: str, epsilon: float
+) -> str:
     """A digest of all that the answer depends on."""
-    parts = [shard_sha256, repr(epsilon), body_of(message, Evaluate).model_dump_json()]
-    for key, record in sorted(message.content.array_records.items()):
+    parts = [shard_sha256, repr(epsilon), request.model_dump_json()]
+    for key, record in sorted(records.items()):
         for name, array in sorted(record.items()):
             parts += [key, name, hashlib.sha256(array.data).hexdigest()]
     return hashlib.sha256(repr(parts).encode()).hexdigest()

@@ -1,5 +1,6 @@
 """Finds out why a client cannot reach its server, one layer at a time."""
 
+import asyncio
 import base64
 import http.client
 import socket
@@ -51,7 +52,7 @@ async def check_membership(route: Route) -> str:
     """Ask the server whether it would let this client in, without joining."""
     hello = frames.Hello(version=__version__, device="", instance="", probe=True)
     frame = frames.Frame(frames.Kind.HELLO, payload=hello.model_dump_json().encode())
-    async with route.channel() as channel:
+    async with route.channel(await asyncio.to_thread(lambda: route.certificate)) as channel:
         call = channel.stream_unary(frames.PATH)
         try:
             answer = await call(iter([frame.encode()]), timeout=4 * _TIMEOUT_SECONDS)
@@ -61,7 +62,7 @@ async def check_membership(route: Route) -> str:
     return f"Server: it runs fedskew {printable(welcome.version)}, and knows {route.kit.name}"
 
 
-def diagnose(route: Route) -> str | None:
+def find_obstacle(route: Route) -> str | None:
     try:
         list(check_route(route))
     except Unreachable as problem:

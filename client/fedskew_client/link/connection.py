@@ -7,21 +7,23 @@ import random
 import secrets
 import threading
 import time
+from collections import defaultdict
 from concurrent.futures import Executor
 from dataclasses import dataclass
 
 import grpc
 from flwr.app import Context, RecordDict
-from flwr.clientapp import ClientApp
 
-from fedskew_client.link.check import Unreachable, diagnose
+from fedskew_client.app import SiteApp
+from fedskew_client.link.check import Unreachable, find_obstacle
 from fedskew_client.link.route import Route
 from fedskew_client.refusal import Cancelled, cancellation, stop_if_cancelled
 from fedskew_common import __version__
 from fedskew_common.base.errors import FedskewError
 from fedskew_common.base.logs import printable
+from fedskew_common.queries.base import FAILED
 from fedskew_common.wire import frames
-from fedskew_common.wire.flower_internals import deserialise, serialise
+from fedskew_common.wire.flower_internals import bare_error, deserialise, serialise
 from fedskew_common.wire.frames import Frame, Hello, Kind, Welcome
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 8.0  # Well within the server's grace.
@@ -40,12 +42,17 @@ class _Work:
 class Connection:
     """Work goes on while the link is down, and a reply is kept until the server has it."""
 
-    def __init__(self, route: Route, app: ClientApp, device: str, worker: Executor) -> None:
+    def __init__(self, route: Route, app: SiteApp, device: str, worker: Executor) -> None:
         self.connected = False
         self._route = route
         self._app = app
         self._worker = worker
-        self._hello = Hello(version=__version__, device=device, instance=secrets.token_hex(8))
+        self._hello = Hello(
+            version=__version__,
+            device=device,
+            instance=secrets.token_hex(8),
+            abilities=app.abilities,
+        )
         self._context = Context(1, 1, {}, RecordDict(), {})
         self._work: dict[str, _Work] = {}
         self._welcomes = 0
@@ -66,7 +73,7 @@ class Connection:
                 else:
                     problem, limit = detail, _TWIN_SECONDS
                     if code is not grpc.StatusCode.ALREADY_EXISTS:
-                        found = await asyncio.to_thread(diagnose, self._route)
+                        found = await asyncio.to_thread(find_obstacle, self._route)
                         problem, limit = found or detail, int(patience)
                     if not self._welcomes and time.monotonic() - since >= limit:
                         raise Unreachable(f"Cannot join the server. {problem}")
@@ -80,7 +87,8 @@ class Connection:
 
     async def _attempt(self) -> tuple[grpc.StatusCode, str]:
         """One stream, from hello to its end. Returns how it ended."""
-        async with self._route.channel() as channel:
+        certificate = await asyncio.to_thread(lambda: self._route.certificate)
+        async with self._route.channel(certificate) as channel:
             call = channel.stream_stream(frames.PATH)()
             outbox: asyncio.Queue[str | None] = asyncio.Queue()
             writing = asyncio.create_task(self._write(call, outbox))
@@ -108,23 +116,22 @@ class Connection:
         self, call: grpc.aio.StreamStreamCall, outbox: asyncio.Queue[str | None]
     ) -> None:
         data = await asyncio.wait_for(call.read(), _WELCOME_SECONDS)
-        request = bytearray()
+        arriving: dict[str, bytearray] = defaultdict(bytearray)
         while data is not grpc.aio.EOF:
             frame = Frame.decode(data)
             if frame.kind is Kind.WELCOME:
                 self._on_welcome(Welcome.model_validate_json(frame.payload))
             elif frame.kind is Kind.CERTIFICATE:
-                self._on_renewal(frame.payload.decode())
+                await asyncio.to_thread(self._on_renewal, frame.payload.decode())
             elif frame.kind is Kind.CANCEL:
                 self._forget(frame.message_id)
-                request = bytearray()  # A request is cut short only by its own cancellation.
+                arriving.pop(frame.message_id, None)
             else:
-                request += frame.payload
-                if len(request) > _MAX_REQUEST_BYTES:
-                    raise FedskewError("The server sent a request of over 2 GB.")
+                arriving[frame.message_id] += frame.payload
+                if sum(map(len, arriving.values())) > _MAX_REQUEST_BYTES:
+                    raise FedskewError("The server sent over 2 GB of unfinished requests.")
                 if frame.kind is Kind.LAST_CHUNK:
-                    self._start(frame.message_id, request, outbox)
-                    request = bytearray()
+                    self._start(frame.message_id, arriving.pop(frame.message_id), outbox)
             data = await call.read()
 
     async def _write(
@@ -186,6 +193,7 @@ class Connection:
             self._log.info("Stopped work that the server no longer wants")
         except Exception:
             self._log.exception("A request could not be answered")
+            return [bare_error(FAILED, "it could not read a request; see its log")]
         return None
 
     def _forget(self, message_id: str) -> None:

@@ -4,9 +4,7 @@ import asyncio
 import logging
 from concurrent.futures import ThreadPoolExecutor
 
-from flwr.clientapp import ClientApp
-
-from fedskew_client.learners.torch.devices import describe_device, make_repeatable
+from fedskew_client.app import SiteApp
 from fedskew_client.link.connection import Connection
 from fedskew_client.link.route import Route
 from fedskew_client.site import Site
@@ -18,19 +16,22 @@ log = logging.getLogger(__name__)
 class Host:
     """Its clients share one thread and train one at a time, as torch's seed is process-wide."""
 
-    def __init__(self, threads: int = 1) -> None:
-        self._worker = ThreadPoolExecutor(1, "training", make_repeatable, (threads,))
+    def __init__(self) -> None:
+        self._worker = ThreadPoolExecutor(1, "training")
         self._connections: list[Connection] = []
 
-    def add(self, site: Site, app: ClientApp, route: Route) -> Connection:
+    def add(self, site: Site, app: SiteApp, route: Route) -> Connection:
         """Reads the shard. One that only does not fit the task still joins, to say so."""
-        device = describe_device(site.device)
+        if site.device not in ("auto", "cpu"):
+            site.load_learner()  # A device that cannot be used should fail now, not in a job.
         try:
+            if site.shard.task.kind != "table":
+                site.load_learner()  # Every job on such rows needs it.
             rows = f"{len(site.shard.train):,} training and {len(site.shard.test):,} test rows"
-            log.info("Holding %s, on %s", rows, device, extra={"client": site.name})
+            log.info("Holding %s, on %s", rows, site.device, extra={"client": site.name})
         except TaskMismatch as problem:
             log.error("%s", problem, extra={"client": site.name})
-        self._connections.append(Connection(route, app, device, self._worker))
+        self._connections.append(Connection(route, app, site.device, self._worker))
         return self._connections[-1]
 
     async def run(self, patience: float) -> None:

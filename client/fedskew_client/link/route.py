@@ -54,7 +54,8 @@ class Route:
     def _renewal(self) -> Path:
         return self.state / f"renewal-{read_certificate(self.kit.certificate).serial_number:x}.crt"
 
-    def channel(self) -> grpc.aio.Channel:
+    def channel(self, certificate: str) -> grpc.aio.Channel:
+        """The caller reads `self.certificate`, which is on disk, away from the event loop."""
         proxy = self.proxy
         options: list[tuple[str, Any]] = [
             *frames.CHANNEL_OPTIONS,
@@ -65,6 +66,6 @@ class Route:
         if self.dial:
             options.append(("grpc.ssl_target_name_override", self.server.host))
         credentials = grpc.ssl_channel_credentials(
-            self.kit.ca.encode(), (self.kit.key or "").encode(), self.certificate.encode()
+            self.kit.ca.encode(), (self.kit.key or "").encode(), certificate.encode()
         )
         return grpc.aio.secure_channel(f"dns:///{self.address}", credentials, options)

@@ -3,11 +3,20 @@
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from fedskew_common.base.errors import InputError
+
+Word = Annotated[str, Field(pattern=r"^[A-Za-z0-9_.-]{1,64}$")]
+Count = Annotated[int, Field(ge=1, le=10**9)]
+Fraction = Annotated[float, Field(ge=0, le=1)]
+
+
+def added(default: Any, **rules: Any) -> Any:
+    """A field that a release added. At its default it is not written, so older readers go on."""
+    return Field(default, exclude_if=lambda value: value == default, **rules)
 
 
 class Schema(BaseModel):

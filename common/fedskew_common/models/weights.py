@@ -9,12 +9,12 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field, ValidationError
-from safetensors import SafetensorError, safe_open
+from safetensors import SafetensorError, deserialize, safe_open
 from safetensors.numpy import save
 
 from fedskew_common.base.errors import InputError
 from fedskew_common.base.files import replacing
-from fedskew_common.base.schema import Schema
+from fedskew_common.base.schema import Schema, added
 from fedskew_common.stats.scaling import Scaling
 from fedskew_common.task.schema import Task
 
@@ -59,13 +59,26 @@ def load_arrays(path: Path) -> tuple[Weights, str | None]:
     try:
         with safe_open(path, framework="numpy") as file:
             names = file.keys()
-            arrays = {name: file.get_tensor(name) for name in names}
+            brief = {name for name in names if file.get_slice(name).get_dtype() == "BF16"}
+            arrays = {name: file.get_tensor(name) for name in names if name not in brief}
+            arrays |= _widened(path, brief) if brief else {}
             return arrays, (file.metadata() or {}).get("fedskew")
     except (SafetensorError, OSError, TypeError) as error:
         raise InputError(
             f"{path.name} cannot be read as safetensors ({error}). Give a .safetensors file of"
-            " float32 or float16 weights; pickles such as .pt files are never loaded."
+            " float32, float16 or bfloat16 weights; pickles such as .pt files are never loaded."
         ) from error
+
+
+def _widened(path: Path, names: set[str]) -> Weights:
+    """numpy has no bfloat16, which is the upper half of a float32."""
+    return {
+        name: (np.frombuffer(tensor["data"], "<u2").astype("<u4") << 16)
+        .view("<f4")
+        .reshape(tensor["shape"])
+        for name, tensor in deserialize(path.read_bytes())
+        if name in names
+    }
 
 
 class ModelCard(Schema):
@@ -75,6 +88,7 @@ class ModelCard(Schema):
     model: str
     task: Task
     scaling: Scaling | None = None
+    label_scaling: Scaling | None = added(None)
 
 
 @dataclass(frozen=True)

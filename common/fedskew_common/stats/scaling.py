@@ -1,6 +1,6 @@
 """Federation-wide scaling of a table's numbers. Scaling each site alone would hide its skew."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Annotated, Any, Self
 
 import numpy as np
@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from pydantic import Field, model_validator
 
 from fedskew_common.base.schema import Schema
+from fedskew_common.stats.arrays import Floats
 
 _BLOCK_ROWS = 16_384  # Bounds the float64 copy.
 _Count = Annotated[int, Field(ge=0, le=10**9)]
@@ -37,6 +38,19 @@ class ColumnSums(Schema):
             squares += np.nansum(block**2, axis=0)
         return cls(count=count.astype(int).tolist(), total=total.tolist(), squares=squares.tolist())
 
+    def without(self, withheld: Iterable[Any]) -> "ColumnSums":
+        """As if the columns where `withheld` is true had no values."""
+        gone = list(withheld)
+        return ColumnSums(
+            **{
+                name: [0 if hide else value for value, hide in zip(values, gone, strict=True)]
+                for name, values in self
+            }
+        )
+
+    def arrays(self) -> dict[str, Floats]:
+        return {name: np.array(values, np.float64) for name, values in self}
+
 
 class Scaling(Schema):
     """A number becomes (value - mean) / std, and a missing one becomes 0, the mean."""
@@ -46,9 +60,13 @@ class Scaling(Schema):
 
     @classmethod
     def pooled(cls, sites: Sequence[ColumnSums]) -> "Scaling":
-        count = np.maximum(np.sum([site.count for site in sites], axis=0), 1)
-        mean = np.sum([site.total for site in sites], axis=0) / count
-        variance = np.sum([site.squares for site in sites], axis=0) / count - mean**2
+        names = ColumnSums.model_fields
+        return cls.of(*(np.sum([getattr(site, n) for site in sites], axis=0) for n in names))
+
+    @classmethod
+    def of(cls, count: Floats, total: Floats, squares: Floats) -> "Scaling":
+        mean = total / np.maximum(count, 1)
+        variance = squares / np.maximum(count, 1) - mean**2
         # Below this, the variance is a constant column's rounding error.
         varies = variance > np.maximum(1e-14 * mean**2, 1e-60)
         return cls(mean=mean.tolist(), std=np.sqrt(np.where(varies, variance, 1)).tolist())

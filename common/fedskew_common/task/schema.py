@@ -1,8 +1,6 @@
 """The task: what every site's rows mean, so that all of them train the same model."""
 
 import re
-import unicodedata
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
@@ -10,9 +8,12 @@ import tomli_w
 from pydantic import BeforeValidator, Field, model_validator
 
 from fedskew_common.base.files import write_text
-from fedskew_common.base.schema import Schema
+from fedskew_common.base.schema import Schema, Word, added
+from fedskew_common.base.text import require_distinct
+from fedskew_common.task.targets import DEFAULT_TARGET, find_target
+from fedskew_common.task.targets.base import Target
+from fedskew_common.task.targets.class_labels import MAX_CLASSES, class_numbers
 
-MAX_CLASSES = 10_000
 MAX_COLUMNS = 50_000
 MAX_CATEGORIES = 1_000
 MAX_FEATURES = 100_000
@@ -21,8 +22,6 @@ MAX_NAME = 200
 
 TASK_FILE = "task.toml"
 MISSING = ["?", "NA", "N/A", "#N/A", "<NA>", "NaN", "null"]
-
-_DECIMAL = re.compile(r"(?:\+|(-))?(?=[.,]?\d)(\d*)(?:[.,](\d*))?")
 
 # People write `classes = [0, 1]` as readily as `["0", "1"]`.
 Name = Annotated[
@@ -37,24 +36,6 @@ Shape = Annotated[
 ]
 
 
-def fold(text: str) -> str:
-    """What names and values are matched by: no case, no stray spaces, and `1.0` as `1`."""
-    text = " ".join(unicodedata.normalize("NFKC", text).split()).casefold()
-    if number := _DECIMAL.fullmatch(text):
-        sign, whole, fraction = number.groups("")
-        whole, fraction = whole.lstrip("0"), fraction.rstrip("0")
-        return f"{sign}{whole or 0}.{fraction}".rstrip(".") if whole or fraction else "0"
-    return text
-
-
-def _require_distinct(names: Iterable[str], what: str) -> None:
-    seen = set()
-    for name in names:
-        if fold(name) in seen:
-            raise ValueError(f"{name!r} appears twice among {what} (case and spaces do not count)")
-        seen.add(fold(name))
-
-
 class Column(Schema):
     name: Name
     type: Literal["number", "category"] = "number"
@@ -66,7 +47,7 @@ class Column(Schema):
             raise ValueError(
                 f'{self.name!r} needs both type = "category" and categories, or neither'
             )
-        _require_distinct(self.categories, f"the categories of {self.name!r}")
+        require_distinct(self.categories, f"the categories of {self.name!r}")
         return self
 
 
@@ -87,8 +68,12 @@ class Reading(Schema):
 class Task(Schema):
     version: Literal[1] = 1
     kind: Literal["image", "table", "tensor"]
+    target: Word = added(DEFAULT_TARGET)
+    """What the label is: a class, a number, or an event with its time (survival)."""
     label: Name | None = None
-    classes: list[Name] = Field(min_length=1, max_length=MAX_CLASSES)
+    time: Name | None = added(None)
+    """For survival, the column with the time of the event or of the end of follow-up."""
+    classes: list[Name] = Field(default=[], max_length=MAX_CLASSES)
     numbered: bool = False
     """The classes are just the numbers up to the highest that a site holds; others may go on."""
     columns: list[Column] = Field(default=[], max_length=MAX_COLUMNS)
@@ -105,6 +90,8 @@ class Task(Schema):
     # These stay at the site, and may differ between sites.
     group: Name | None = None
     """The column, or the pattern in file names, that says which rows are one patient's."""
+    split: Name | None = added(None)
+    """The column that says of each row whether it is `train` or `test`."""
     ignore: Names = Field(default=[])
     aliases: dict[Name, Names] = Field(default={}, max_length=MAX_CLASSES)
     """For a class, the other labels that mean it."""
@@ -124,13 +111,21 @@ class Task(Schema):
             raise ValueError("a tensor task has no columns, size or channels")
         if self.pixel_range and self.pixel_range[0] >= self.pixel_range[1]:
             raise ValueError("pixel_range is [lowest, highest]")
-        if strangers := sorted(self.aliases.keys() - set(self.classes)):
-            raise ValueError(f"aliases names {strangers[0]!r}, which is not in classes")
-        others = [a for name, of in self.aliases.items() for a in of if fold(a) != fold(name)]
-        _require_distinct([*self.classes, *others], "classes and aliases")
-        roles = [self.label, self.group, *self.ignore, *(column.name for column in self.columns)]
-        _require_distinct(filter(None, roles), "label, group, ignore and columns")
+        self.labels.check()
+        roles = [self.label, self.time, self.group, self.split, *self.ignore]
+        names = [*filter(None, roles), *(column.name for column in self.columns)]
+        require_distinct(names, "label, time, group, split, ignore and columns")
         return self
+
+    @property
+    def labels(self) -> Target:
+        """All that depends on the target."""
+        return find_target(self.target)(self)
+
+    @property
+    def outputs(self) -> int:
+        """How many numbers a model gives for a row: one for each class, or else one."""
+        return self.labels.width
 
     @property
     def numeric_features(self) -> int:
@@ -148,16 +143,13 @@ class Task(Schema):
 
     def class_numbers(self) -> dict[str, int]:
         """The class number of each folded label, aliases included."""
-        return {
-            fold(label): number
-            for number, name in enumerate(self.classes)
-            for label in [name, *self.aliases.get(name, [])]
-        }
+        return class_numbers(self.classes, self.aliases)
 
     def shared(self) -> "Task":
         """The task without one site's reading settings: what leaves it, and what must agree."""
         local: dict[str, object] = {
             "group": None,
+            "split": None,
             "ignore": [],
             "aliases": {},
             "reading": Reading(),

@@ -1,24 +1,31 @@
-"""A model's scores on one site's rows, and their average over sites."""
+"""A model's scores at one site, and what is known about each kind of score."""
 
+import math
 from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import Annotated, Any
 
 import numpy as np
-from numpy.typing import NDArray
-from pydantic import Field
+from pydantic import ConfigDict, Field
 
-from fedskew_common.base.schema import Schema
+from fedskew_common.base.schema import Count, Fraction, Schema, Word, added
+from fedskew_common.base.text import NOTHING, significant
 
-Fraction = Annotated[float, Field(ge=0, le=1)]
-Count = Annotated[int, Field(ge=1, le=10**9)]
 Loss = Annotated[float, Field(ge=0, le=1e39)]
+_Size = Annotated[float, Field(ge=-1e100, le=1e100)]
 
 
 class Scores(Schema):
-    """A score is None where it is undefined, or where the site withholds it."""
+    """A score is None where it does not apply, is undefined, or is withheld by the site.
+
+    The named fields are those that 0.1.0 reads. Any other target's scores are further keys.
+    """
+
+    model_config = ConfigDict(extra="allow")
+    __pydantic_extra__: dict[Word, _Size | None] = Field(init=False)
 
     rows: Count
-    accuracy: Fraction
+    accuracy: Fraction | None = None
     balanced_accuracy: Fraction | None = None
     """Mean recall over the classes that the site holds."""
     f1: Fraction | None = None
@@ -29,52 +36,59 @@ class Scores(Schema):
     loss: Loss | None = None
     noise_scale: float = Field(default=0, ge=0, le=1e12)
     """Of the Laplace noise that the site added to its accuracy."""
+    errors: dict[Word, Annotated[_Size, Field(ge=0)]] = added({})
+    """Standard errors by score, where they do not follow from the score and the rows."""
+    labels: dict[Word, _Size] = added({})
+    """What pooling a score needs to know about the labels of these rows."""
 
 
-def score(
-    truth: NDArray[np.int64],
-    predicted: NDArray[np.int64],
-    loss: float | None = None,
-    margins: NDArray[Any] | None = None,
-) -> Scores:
-    """Score predictions. With two classes, `margins` grow with the odds of class 1."""
-    classes = int(max(truth.max(), predicted.max())) + 1
-    held = np.bincount(truth, minlength=classes)
-    answered = np.bincount(predicted, minlength=classes)
-    correct = np.bincount(truth[truth == predicted], minlength=classes)
-    rows, seen = len(truth), held + answered > 0
-    by_chance = int(held @ answered)
-    room = rows**2 - by_chance
-    return Scores(
-        rows=rows,
-        accuracy=correct.sum() / rows,
-        balanced_accuracy=np.mean(correct[held > 0] / held[held > 0]),
-        f1=np.mean(2 * correct[seen] / (held + answered)[seen]),
-        kappa=(rows * int(correct.sum()) - by_chance) / room if room else None,
-        auroc=None if margins is None else _auroc(margins[truth == 1], margins[truth == 0]),
-        loss=loss,
-    )
+@dataclass(frozen=True)
+class Score:
+    name: str
+    title: str
+    """As it stands within a sentence."""
+    sign: int = 1
+    """1 where higher is better, and -1 where lower is."""
+    low: float = 0
+    high: float = math.inf
+    percent: bool = False
+    chance: float | None = None
+    """What any model that knows nothing scores, if that is one number."""
+
+    @property
+    def heading(self) -> str:
+        return self.title[0].upper() + self.title[1:]
+
+    def of(self, scores: Any) -> float | None:
+        """From anything that has scores as attributes."""
+        value: float | None = getattr(scores, self.name, None)
+        return value
+
+    def given(self, sites: Iterable[Scores]) -> list[tuple[Scores, float]]:
+        return [(site, value) for site in sites if (value := self.of(site)) is not None]
+
+    def show(self, value: float | None) -> str:
+        if value is None:
+            return NOTHING
+        if self.percent:
+            return f"{value:.1%}"
+        return f"{value:.3f}" if self.high == 1 else significant(value)
+
+    def variance_of_total(self, scores: Scores) -> float:
+        """Of a site's score times its rows."""
+        return (scores.rows * scores.errors.get(self.name, 0)) ** 2
+
+    def variance(self, sites: Iterable[Scores]) -> float:
+        """Of the score over these sites, by the luck of their rows."""
+        known = [site for site, _ in self.given(sites)]
+        totals = np.sum([self.variance_of_total(site) for site in known])
+        return float(totals / max(sum(site.rows for site in known), 1) ** 2)
+
+    def pooled(self, sites: Iterable[Scores]) -> float | None:
+        """The mean by rows, over the sites where it is defined."""
+        given = self.given(sites)
+        rows = sum(site.rows for site, _ in given)
+        return sum(value * site.rows for site, value in given) / rows if rows else None
 
 
-def _auroc(positives: NDArray[Any], negatives: NDArray[Any]) -> float | None:
-    if not len(positives) or not len(negatives):
-        return None
-    ordered = np.sort(negatives)
-    below = np.searchsorted(ordered, positives, "left")
-    below_or_tied = np.searchsorted(ordered, positives, "right")
-    return float(np.mean(below + below_or_tied) / 2 / len(ordered))
-
-
-def mean_scores(sites: Iterable[Scores]) -> dict[str, float | None]:
-    """Each score's mean, weighted by test rows, over the sites where it is defined.
-
-    Beside them, the worst accuracy and the spread of accuracies.
-    """
-    reports = list(sites)
-    means: dict[str, float | None] = {}
-    for name in ("accuracy", "balanced_accuracy", "f1", "kappa", "auroc", "loss"):
-        known = [site for site in reports if getattr(site, name) is not None]
-        rows = sum(site.rows for site in known)
-        means[name] = sum(getattr(s, name) * s.rows for s in known) / rows if rows else None
-    accuracies = [site.accuracy for site in reports]
-    return means | {"worst_accuracy": min(accuracies), "accuracy_spread": float(np.std(accuracies))}
+LOSS = Score("loss", "loss", sign=-1)

@@ -5,8 +5,12 @@ import uuid
 
 from flwr.app import ArrayRecord, Message, RecordDict
 from flwr.common.serde import message_from_proto, message_to_proto
+from flwr.proto.error_pb2 import Error as ProtoError
 from flwr.proto.message_pb2 import Message as ProtoMessage
+from flwr.proto.message_pb2 import Metadata as ProtoMetadata
 from flwr.supercore.task_identity import TaskIdentity
+
+_NO_METADATA = ProtoMetadata(message_type="query")
 
 
 def allow_messages() -> None:
@@ -56,3 +60,10 @@ def _with_content(message: Message, content: RecordDict) -> ProtoMessage:
 
 def deserialise(data: bytes) -> Message:
     return message_from_proto(ProtoMessage.FromString(data))
+
+
+def bare_error(code: int, reason: str) -> bytes:
+    """The reply to a request that could not be read, and so has no metadata to answer to."""
+    error = ProtoError(code=code, reason=reason)
+    data: bytes = ProtoMessage(error=error, metadata=_NO_METADATA).SerializeToString()
+    return data

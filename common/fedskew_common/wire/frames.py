@@ -8,6 +8,8 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
+from fedskew_common.queries.introduction import Abilities
+
 VERSION = 1
 SERVICE = "fedskew.Fleet"
 METHOD = "Connect"
@@ -82,6 +84,7 @@ class Hello(BaseModel):
     """Random for each process: tells a reconnecting client from a second one with its kit."""
     probe: bool = False
     """Only asks whether it would be let in."""
+    abilities: Abilities = Abilities()
 
 
 class Welcome(BaseModel):

@@ -10,7 +10,6 @@ from flwr.app import Array, ArrayRecord, ConfigRecord, Message, RecordDict
 
 from fedskew_common.base.schema import Schema
 from fedskew_common.models.weights import Layout, Tensor, Weights
-from fedskew_common.queries.messages import REQUESTS, Request
 
 Body = TypeVar("Body", bound=Schema)
 
@@ -22,10 +21,6 @@ def pack(body: Schema, arrays: Mapping[str, ArrayRecord] | None = None) -> Recor
 def body_of(message: Message, schema: type[Body]) -> Body:
     text = message.content.config_records.get("body", ConfigRecord()).get("json")
     return schema.model_validate_json(text if isinstance(text, str) else "")
-
-
-def request_of(message: Message) -> Request:
-    return body_of(message, REQUESTS[message.metadata.message_type])
 
 
 def to_record(weights: Weights) -> ArrayRecord:

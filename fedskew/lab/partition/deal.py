@@ -5,12 +5,12 @@ from numpy.typing import NDArray
 
 from fedskew.lab.partition.spec import Split
 from fedskew_common.base.errors import InputError
+from fedskew_common.stats.arrays import Integers
 
-Numbers = NDArray[np.int64]
 Shares = NDArray[np.float64]
 
 
-def draw_shares(split: Split, clients: int, counts: Numbers, rng: np.random.Generator) -> Shares:
+def draw_shares(split: Split, clients: int, counts: Integers, rng: np.random.Generator) -> Shares:
     """Each client's share of each class; or one row, of shares of everything."""
     if split.labels:
         return _few_labels(split.labels, clients, counts, rng)
@@ -29,7 +29,7 @@ def dirichlet(alpha: float, size: int, rng: np.random.Generator) -> Shares:
     return weights / float(weights.sum())
 
 
-def deal(labels: Numbers, shares: Shares, rng: np.random.Generator) -> Numbers:
+def deal(labels: Integers, shares: Shares, rng: np.random.Generator) -> Integers:
     """The client of each unit."""
     strata = labels if len(shares) > 1 else np.zeros_like(labels)
     owed = np.zeros(shares.shape[1])
@@ -49,7 +49,7 @@ def deal(labels: Numbers, shares: Shares, rng: np.random.Generator) -> Numbers:
     return owner
 
 
-def top_up(owner: Numbers, labels: Numbers, liking: Shares, least: int) -> Numbers:
+def top_up(owner: Integers, labels: Integers, liking: Shares, least: int) -> Integers:
     """Move units from the largest holders until every client has `least`.
 
     `liking` (clients x classes) says which classes a client should get if the holder has them.
@@ -69,7 +69,7 @@ def top_up(owner: Numbers, labels: Numbers, liking: Shares, least: int) -> Numbe
     return owner
 
 
-def _balanced(alpha: float, clients: int, counts: Numbers, rng: np.random.Generator) -> Shares:
+def _balanced(alpha: float, clients: int, counts: Integers, rng: np.random.Generator) -> Shares:
     """NIID-Bench (Li et al., ICDE 2022): a client with its average share is dealt no more."""
     shares = np.zeros((len(counts), clients))
     for share in shares:
@@ -79,7 +79,7 @@ def _balanced(alpha: float, clients: int, counts: Numbers, rng: np.random.Genera
     return shares
 
 
-def _few_labels(each: int, clients: int, counts: Numbers, rng: np.random.Generator) -> Shares:
+def _few_labels(each: int, clients: int, counts: Integers, rng: np.random.Generator) -> Shares:
     present = np.flatnonzero(counts)
     if not each <= len(present) <= each * clients:
         raise InputError(

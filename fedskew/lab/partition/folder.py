@@ -13,7 +13,9 @@ from fedskew_client.data import draft_task, read_shard, save_npz
 from fedskew_client.data.paths import format_of, shards_in
 from fedskew_common.base.errors import InputError
 from fedskew_common.base.files import write_text
-from fedskew_common.task.schema import TASK_FILE, Task, fold, save_task
+from fedskew_common.base.text import fold
+from fedskew_common.task.roles import Roles
+from fedskew_common.task.schema import TASK_FILE, Task, save_task
 
 MANIFEST_FILE = "manifest.json"
 CHART_FILE = "split.svg"
@@ -33,16 +35,19 @@ def partition(
     overwrite: bool = False,
     **settings: Any,
 ) -> Manifest:
-    """Split `source` and write its shards to `out`. `settings` are the other fields of `Split`."""
+    """Split `source` and write its shards to `out`. `settings` are of `Split` and of `Roles`."""
+    roles = Roles(label=label, **{k: settings.pop(k) for k in Roles.model_fields if k in settings})
     asked = {"clients": clients, "scheme": scheme, "alpha": alpha, "seed": seed, **settings}
     split = Split.parse(asked, "partition")
-    if task and (label or group):
-        raise InputError("The task names the label and the group. Leave --label and --group out.")
+    if task and (roles.given() or group):
+        raise InputError(
+            f"The task names the label and the group. Leave {roles.flags() or '--group'} out."
+        )
     warnings: list[str] = []
-    if _needs_draft(source, task, label or group):
+    if _needs_draft(source, task, label or group or roles.time or roles.split):
         ignore = [split.by] if split.by and label and fold(split.by) != fold(group or "") else []
-        task, warnings = draft_task([Path(source)], label, group, ignore=ignore)
-    contents = source_contents(source, task, split.by).with_test_part(source)
+        task, warnings = draft_task([Path(source)], group=group, ignore=ignore, **roles.given())
+    contents = source_contents(source, task, split.by, roles.target).with_test_part(source)
     data = replace(contents, warnings=warnings + contents.warnings).shard(source)
     result = split_data(data, split, Path(source).absolute().name, contents.owners)
     save_partition(result, Path(out), overwrite=overwrite)
@@ -89,7 +94,7 @@ def _needs_draft(source: str | Path, task: Task | None, column: str | None) -> b
         if column:
             raise InputError(f"{source} has no columns. Leave --label and --group out.")
         return False
-    return not task and path.exists() and bool(column or format_of(path) == "table")
+    return not task and path.exists() and bool(column or format_of(path) in ("table", "folder"))
 
 
 def _already_there(result: Partition, out: Path) -> bool:

@@ -4,9 +4,9 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from fedskew_common.base.schema import Schema
-
-MAX_CLIENTS = 1_000
+from fedskew_common.base.schema import Schema, added
+from fedskew_common.task.targets import DEFAULT_TARGET
+from fedskew_server.federation.patience import MAX_CLIENTS
 
 # Each scheme's own settings, with their defaults.
 SCHEMES: dict[str, dict[str, Any]] = {
@@ -89,7 +89,9 @@ class Manifest(Schema):
     source: str
     source_sha256: str
     split: Split
+    target: str = added(DEFAULT_TARGET)
     classes: list[str]
+    """For another target than classes, the ranges of the label that were dealt as classes."""
     clients: dict[str, ClientRecord]
     niro: float
     kl: float

@@ -7,14 +7,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fedskew.lab.partition.deal import Numbers, Shares, deal, draw_shares, top_up
-from fedskew.lab.partition.spec import MAX_CLIENTS, ClientRecord, Manifest, Split
+from fedskew.lab.partition.deal import Shares, deal, draw_shares, top_up
+from fedskew.lab.partition.spec import ClientRecord, Manifest, Split
 from fedskew_client.data.contents import Contents, take
 from fedskew_client.data.holdout import units
 from fedskew_client.data.shard import Part, Shard
 from fedskew_common.base.errors import InputError
 from fedskew_common.base.seeds import generator
-from fedskew_common.stats.skew import niro
+from fedskew_common.stats.arrays import Integers
+from fedskew_common.stats.skew.metrics import niro
+from fedskew_server.federation.patience import MAX_CLIENTS
 
 Owners = Sequence[NDArray[np.str_]]
 
@@ -23,7 +25,7 @@ Owners = Sequence[NDArray[np.str_]]
 class Partition:
     data: Shard
     """The whole data set, with any corrupted labels."""
-    rows: dict[str, tuple[Numbers, Numbers]]
+    rows: dict[str, tuple[Integers, Integers]]
     """Each client's positions in the training and the test part."""
     manifest: Manifest
 
@@ -46,6 +48,7 @@ def split_data(
 ) -> Partition:
     """Give every row to one client. `owners` holds the column `split.by`, for each part."""
     _require_fit(data, split)
+    strata, kinds = _strata(data)
     values: Sequence[str | None]
     if split.by:
         if owners is None:
@@ -54,7 +57,7 @@ def split_data(
         final = dealt
     else:
         values = [None] * (split.clients or 0)
-        dealt, final = _by_draw(data, split, len(values))
+        dealt, final = _by_draw(data, split, len(values), strata, len(kinds))
     count = len(values)
     names = [f"client-{at:0{max(2, len(str(count - 1)))}}" for at in range(count)]
     # Shuffled, so that a planted client's name and size do not give it away.
@@ -64,10 +67,11 @@ def split_data(
     source_sha256 = data.sha256
     if split.corruption:
         data = _corrupted(data, final, corrupted, split.corruption, split.seed)
+        strata, kinds = _strata(data)
 
-    classes = len(data.task.classes)
-    train = _counts(final[0], data.train.y, count, classes)
-    test = _counts(final[1], data.test.y, count, classes)
+    train, test = (
+        _counts(owner, y, count, len(kinds)) for owner, y in zip(final, strata, strict=True)
+    )
     added = [np.bincount(b[a != b], minlength=count) for a, b in zip(dealt, final, strict=True)]
     kl, hellinger = label_distances(train)
     records = {
@@ -88,7 +92,8 @@ def split_data(
         source=source,
         source_sha256=source_sha256,
         split=split,
-        classes=data.task.classes,
+        target=data.task.target,
+        classes=kinds,
         clients=records,
         niro=niro(train),
         kl=kl.mean(),
@@ -104,7 +109,7 @@ def split_data(
     return Partition(data, rows, manifest)
 
 
-def label_distances(counts: Numbers) -> tuple[Shares, Shares]:
+def label_distances(counts: Integers) -> tuple[Shares, Shares]:
     """KL divergence and Hellinger distance from each client's labels to the pooled labels."""
     own = counts / counts.sum(axis=1, keepdims=True)
     pooled = counts.sum(axis=0) / counts.sum()
@@ -119,23 +124,28 @@ def _require_fit(data: Shard, split: Split) -> None:
         raise InputError("Only square images can be rotated. Choose another scheme.")
     if split.noise and task.kind == "table" and not task.numeric_features:
         raise InputError("The table has no numbers to add noise to. Choose another scheme.")
-    if split.corrupted and len(task.classes) < 2:
-        raise InputError("Labels cannot be corrupted with only one class. Choose another scheme.")
 
 
-def _counts(owner: Numbers, y: Numbers, clients: int, classes: int) -> Numbers:
+def _strata(data: Shard) -> tuple[list[Integers], list[str]]:
+    """What is dealt as a class, for each row of both parts; and those classes' names."""
+    strata, names = data.task.labels.strata(np.concatenate([data.train.y, data.test.y]))
+    return np.split(strata, [len(data.train)]), names
+
+
+def _counts(owner: Integers, y: Integers, clients: int, classes: int) -> Integers:
     return np.bincount(owner * classes + y, minlength=clients * classes).reshape(clients, classes)
 
 
-def _by_draw(data: Shard, split: Split, clients: int) -> tuple[list[Numbers], list[Numbers]]:
+def _by_draw(
+    data: Shard, split: Split, clients: int, strata: list[Integers], classes: int
+) -> tuple[list[Integers], list[Integers]]:
     """Each row's client in both parts, as drawn and after topping up. One draw serves both."""
-    classes = len(data.task.classes)
-    sizes = np.bincount(units(data.train.y, data.train.groups)[1], minlength=classes)
+    sizes = np.bincount(units(strata[0], data.train.groups)[1], minlength=classes)
     shares = draw_shares(split, clients, sizes, generator(split.seed, "shares"))
     holds = np.zeros((clients, classes))
     dealt, final = [], []
-    for name, part in (("train", data.train), ("test", data.test)):
-        unit, labels = units(part.y, part.groups)
+    for name, part, y in zip(("train", "test"), (data.train, data.test), strata, strict=True):
+        unit, labels = units(y, part.groups)
         least = getattr(split, f"min_{name}")
         if clients * least > len(labels):
             raise InputError(
@@ -158,7 +168,9 @@ def _by_draw(data: Shard, split: Split, clients: int) -> tuple[list[Numbers], li
     return dealt, final
 
 
-def _by_column(data: Shard, split: Split, owners: Owners) -> tuple[list[Numbers], list[str | None]]:
+def _by_column(
+    data: Shard, split: Split, owners: Owners
+) -> tuple[list[Integers], list[str | None]]:
     """Each row's client, and each client's value. Nothing is topped up: that would mix sites."""
     values, codes = np.unique(np.concatenate(owners), return_inverse=True)
     clients = split.clients or len(values)
@@ -177,19 +189,20 @@ def _by_column(data: Shard, split: Split, owners: Owners) -> tuple[list[Numbers]
             who = f"{split.by} {str(values[sizes.argmin()])!r}" if own else "A client"
             raise InputError(
                 f"{who} would have {sizes.min()} {name} rows, fewer than {least}. "
-                f"Lower --min-{name}, or share the values among fewer --clients."
+                "To keep such small sites, lower --min-train and --min-test, as far as 1. Or share "
+                "the values among fewer --clients."
             )
     return dealt, values.tolist() if own else [None] * clients
 
 
 def _corrupted(
-    data: Shard, owners: list[Numbers], clients: Numbers, share: float, seed: int
+    data: Shard, owners: list[Integers], clients: Integers, share: float, seed: int
 ) -> Shard:
     rng = generator(seed, "corrupt")
     parts = []
     for part, owner in zip((data.train, data.test), owners, strict=True):
         wrong = np.isin(owner, clients) & (rng.random(len(part)) < share)
-        parts.append(replace(part, y=(part.y + wrong) % len(data.task.classes)))
+        parts.append(replace(part, y=data.task.labels.corrupted(part.y, wrong, rng)))
     return replace(data, train=parts[0], test=parts[1])
 
 

@@ -10,10 +10,12 @@ from pydantic import Field
 
 from fedskew.lab.partition import Split
 from fedskew_common.base.errors import InputError
-from fedskew_common.base.schema import Schema
+from fedskew_common.base.schema import Schema, added
 from fedskew_common.base.seeds import derive_seed
-from fedskew_common.specs import BaseSpec, MeasureSpec, Spec, TrainSpec
-from fedskew_server.jobs.registry import check_spec
+from fedskew_server.jobs.measure.spec import MeasureSpec
+from fedskew_server.jobs.registry import AnySpec, check_spec
+from fedskew_server.jobs.spec import JobSpec, ModelSpec
+from fedskew_server.jobs.train.spec import TrainSpec
 
 MAX_CELLS = 100_000
 
@@ -23,6 +25,8 @@ class Config(Schema):
     datasets: list[str] = Field(min_length=1)
     """Each as SOURCE of `fedskew partition`. Paths are relative to this file."""
     label: str | None = None
+    target: str | None = added(None)
+    time: str | None = added(None)
     seeds: list[int] = Field([0], min_length=1)
     splits: list[dict[str, Any]] = Field(min_length=1)
     strategies: list[dict[str, Any]] = []
@@ -38,17 +42,19 @@ class Cell(Schema):
 
     dataset: str
     label: str | None
+    target: str | None = added(None)
+    time: str | None = added(None)
     split: Split
     method: str
     """"measure", "pooled", or a strategy with the parameters that the file gives it."""
-    spec: Spec
+    spec: AnySpec
 
     @property
     def key(self) -> str:
         """Defaults are left out, so that a later version's new settings do not change it."""
         given = self.spec.model_dump(exclude_defaults=True)
         split = self.split.model_dump(exclude_none=True)
-        names = self.dataset, self.label or "", self.method
+        names = self.dataset, self.label or "", self.method, *filter(None, [self.target, self.time])
         return f"{derive_seed(*names, _text(split), _text(given)):016x}"
 
     @property
@@ -77,6 +83,8 @@ def cells_of(config: Config) -> list[Cell]:
         Cell(
             dataset=dataset,
             label=config.label,
+            target=config.target,
+            time=config.time,
             split=Split.parse(split | {"seed": seed}, "[[splits]]"),
             method=method,
             spec=spec,
@@ -91,13 +99,13 @@ def cells_of(config: Config) -> list[Cell]:
     return list({cell.key: cell for cell in cells}.values())
 
 
-def _jobs(config: Config, seed: int) -> Iterator[tuple[str, Spec]]:
+def _jobs(config: Config, seed: int) -> Iterator[tuple[str, JobSpec]]:
     settings = config.train | {"seed": seed}
     if config.measure is not False:
         shared = {
             k: v
             for k, v in settings.items()
-            if k in BaseSpec.model_fields.keys() - {"epochs", "min_steps"}
+            if k in ModelSpec.model_fields.keys() - {"epochs", "min_steps"}
         }
         yield "measure", MeasureSpec.parse(shared | config.measure, "[measure]")
     for params in (params for table in config.strategies for params in _grid(table)):

@@ -51,11 +51,12 @@ def each_split(
     cells: Sequence[Cell], sources: Mapping[str, str | Path]
 ) -> Iterator[tuple[Path, list[Cell]]]:
     """A folder of shards, which lasts until the next is asked for, and the cells that run on it."""
-    splits = itertools.groupby(cells, lambda cell: (cell.dataset, cell.label, cell.split))
-    for (dataset, label, split), together in splits:
+    for (dataset, roles, split), together in itertools.groupby(
+        cells, lambda c: (c.dataset, c.model_dump(include={"label", "target", "time"}), c.split)
+    ):
         with tempfile.TemporaryDirectory(prefix="fedskew-") as scratch:
             shards = Path(scratch, "shards")
-            partition(sources[dataset], shards, label=label, **split.model_dump())
+            partition(sources[dataset], shards, **roles, **split.model_dump())
             yield shards, list(together)
 
 

@@ -1,9 +1,12 @@
 """The routes under /v1."""
 
 import asyncio
+import operator
 import time
+from functools import partial, reduce
 from typing import Annotated, Any
 
+import anyio
 from fastapi import APIRouter, Depends, Query, Request
 from fastapi.responses import FileResponse, HTMLResponse
 from pydantic import Field
@@ -11,19 +14,12 @@ from pydantic import Field
 from fedskew_common.base.errors import InputError
 from fedskew_common.base.names import Name
 from fedskew_common.base.schema import Schema
-from fedskew_common.results import (
-    ClientStatus,
-    Job,
-    MeasureResult,
-    Progress,
-    RecommendResult,
-    TrainResult,
-)
-from fedskew_common.specs import Spec
 from fedskew_common.wire.kit import Kit
 from fedskew_server.coordinator.core import Core
-from fedskew_server.pages.jobs import TITLES, job_sections
+from fedskew_server.jobs.registry import find_kind, job_specs
+from fedskew_server.pages.jobs import job_sections
 from fedskew_server.pages.render import report
+from fedskew_server.store.records import ClientStatus, Job, Progress
 from fedskew_server.strategies import find_strategy, strategy_names
 
 
@@ -57,15 +53,29 @@ async def _core(request: Request) -> Core:
 Server = Annotated[Core, Depends(_core)]
 _BINARY = {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}
 
-router = APIRouter(
+_router = partial(
+    APIRouter,
     prefix="/v1",
     responses={code: {"model": Problem} for code in (400, 401, 404, 409, 413, 422, 507)},
 )
+router = _router()
 
 
-@router.post("/jobs", status_code=201)
-def submit_job(spec: Spec, core: Server) -> Job:
-    return core.runner.submit(spec)
+def routes_by_kind() -> APIRouter:
+    """The two whose schemas are those of the kinds of job that are installed."""
+    routes, kinds = _router(), [find_kind(name) for name in job_specs()]
+    specs: Any = reduce(operator.or_, (kind.spec for kind in kinds))
+    results = reduce(operator.or_, (kind.result for kind in kinds))
+
+    @routes.post("/jobs", status_code=201)
+    def submit_job(spec: Annotated[specs, Field(discriminator="kind")], core: Server) -> Job:
+        return core.runner.submit(spec)
+
+    @routes.get("/jobs/{job_id}/result", response_model=None, responses={200: {"model": results}})
+    def get_result(job_id: str, core: Server) -> dict[str, Any]:
+        return core.store.result(job_id)
+
+    return routes
 
 
 @router.get("/jobs")
@@ -121,15 +131,6 @@ def resume_job(job_id: str, core: Server) -> Job:
 
 
 @router.get(
-    "/jobs/{job_id}/result",
-    response_model=None,
-    responses={200: {"model": MeasureResult | TrainResult | RecommendResult}},
-)
-def get_result(job_id: str, core: Server) -> dict[str, Any]:
-    return core.store.result(job_id)
-
-
-@router.get(
     "/jobs/{job_id}/model", response_class=FileResponse, responses={200: {"content": _BINARY}}
 )
 def get_model(job_id: str, core: Server, name: str | None = None) -> FileResponse:
@@ -144,8 +145,8 @@ def get_model(job_id: str, core: Server, name: str | None = None) -> FileRespons
 @router.get("/jobs/{job_id}/report", response_class=HTMLResponse)
 def get_report(job_id: str, core: Server) -> HTMLResponse:
     """The job as it stands, as one HTML file that opens offline."""
-    job = core.store.job(job_id)
-    text = report(f"{TITLES[job.spec.kind]} {job.id}", job_sections(core.store, job))
+    job, result, timeline = core.store.so_far(job_id)
+    text = report(f"{job.spec.title} {job.id}", job_sections(job, result, timeline))
     return HTMLResponse(text, headers=attachment(f"fedskew-{job.id}.html"))
 
 
@@ -156,7 +157,14 @@ def attachment(name: str) -> dict[str, str]:
 @router.post("/weights", status_code=201, openapi_extra={"requestBody": {"content": _BINARY}})
 async def upload_weights(request: Request, core: Server) -> Upload:
     """Store a safetensors file, whose id a job can give as `start`."""
-    return Upload(id=await core.uploads.add(request.stream()))
+    chunks = request.stream()
+
+    async def next_chunk() -> bytes | None:
+        return await anext(chunks, None)
+
+    # The file is written in a thread, which comes back to the event loop for each chunk.
+    content = iter(partial(anyio.from_thread.run, next_chunk), None)
+    return Upload(id=await anyio.to_thread.run_sync(core.uploads.add, content))
 
 
 @router.get("/strategies")
@@ -186,5 +194,4 @@ def invite_client(invitation: Invitation, core: Server) -> Kit:
 @router.post("/revocations", status_code=204)
 async def revoke_client(revocation: Revocation, core: Server) -> None:
     """Cut a client off at once. Its name can then be invited anew."""
-    core.members.revoke(revocation.name)
-    core.streams.cut_off(revocation.name)
+    await core.streams.revoke(revocation.name)

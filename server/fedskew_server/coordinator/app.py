@@ -42,7 +42,8 @@ def create_app(core: Core, token: str, metrics_token: str | None) -> FastAPI:
     app.add_middleware(_BodyLimit)
     for error in (FedskewError, OSError, RequestValidationError, sessions.Forged):
         app.add_exception_handler(error, _explain)
-    app.include_router(api.router, dependencies=[Depends(_require([token], "FEDSKEW_TOKEN"))])
+    for routes in (api.routes_by_kind(), api.router):
+        app.include_router(routes, dependencies=[Depends(_require([token], "FEDSKEW_TOKEN"))])
     app.add_exception_handler(sessions.SignedOut, lambda *_: RedirectResponse("/login", 303))
     app.include_router(sessions.router)
     app.include_router(dashboard.router)

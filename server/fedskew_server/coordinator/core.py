@@ -8,16 +8,16 @@ from filelock import FileLock, Timeout
 
 from fedskew_common.base.errors import InputError
 from fedskew_common.base.files import write_text
-from fedskew_common.results import ClientStatus
 from fedskew_server.coordinator.metrics import Counters
 from fedskew_server.coordinator.runner import Runner
 from fedskew_server.coordinator.status import client_statuses
-from fedskew_server.grid.mailbox import StreamGrid
+from fedskew_server.grid.mailbox import Mailbox
 from fedskew_server.grid.streams import StreamServer
 from fedskew_server.store.authority import Authority
 from fedskew_server.store.database import Database
 from fedskew_server.store.jobs import Store
 from fedskew_server.store.members import Members
+from fedskew_server.store.records import ClientStatus
 from fedskew_server.store.uploads import Uploads
 
 
@@ -36,11 +36,9 @@ def kept_token(state: Path) -> str:
 
 
 class Core:
-    """Make it on the event loop that will serve the clients."""
-
     def __init__(self, state: Path, grace: float) -> None:
         state.mkdir(mode=0o700, parents=True, exist_ok=True)
-        self._lock = FileLock(state / "lock")
+        self._lock = FileLock(state / "lock", thread_local=False)
         try:
             self._lock.acquire(blocking=False)
         except Timeout as error:
@@ -54,7 +52,7 @@ class Core:
         self.store = Store(self._database, state / "jobs")
         self.uploads = Uploads(state / "uploads")
         self.counters = Counters()
-        self.grid = StreamGrid(spool, grace)
+        self.grid = Mailbox(spool, grace)
         self.streams = StreamServer(self.grid, self.members, self.counters)
         self.runner = Runner(self.grid, self.store, self.uploads, self.counters, state / "reserve")
         self.public_addresses: list[str] = []

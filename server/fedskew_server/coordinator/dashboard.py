@@ -7,21 +7,23 @@ from fastapi import APIRouter, Depends, Query, Request, Response
 from fastapi.responses import RedirectResponse
 
 from fedskew_common.base.errors import InputError
-from fedskew_common.results import Round
-from fedskew_common.specs import TrainSpec
+from fedskew_common.task.targets import DEFAULT_TARGET, find_target
 from fedskew_server.coordinator import api, forms
 from fedskew_server.coordinator.api import Server
 from fedskew_server.coordinator.sessions import page, posted, signed_in
+from fedskew_server.jobs.kind import JobKind
+from fedskew_server.jobs.registry import find_kind
 from fedskew_server.jobs.train.blocks import comparison, strategy_label
+from fedskew_server.jobs.train.result import Round
+from fedskew_server.jobs.train.spec import TrainSpec
 from fedskew_server.pages.federation import client_section, overview
-from fedskew_server.pages.jobs import TITLES, job_sections, main_table
+from fedskew_server.pages.jobs import job_sections, main_table, read_result
 from fedskew_server.pages.spreadsheet import csv_text
 
 _JOBS_A_PAGE = 20
 _MEASUREMENTS_SHOWN = 100
 _MOST_COMPARED = 7  # As many as there are colours.
 
-Kind = Literal["measure", "train", "recommend"]
 Posted = Annotated[dict[str, str], Depends(posted)]
 
 router = APIRouter(include_in_schema=False, dependencies=[Depends(signed_in)])
@@ -43,59 +45,69 @@ def federation(
         live=True,
         jobs=jobs[:_JOBS_A_PAGE],
         older=offset + _JOBS_A_PAGE if len(jobs) > _JOBS_A_PAGE else None,
-        titles=TITLES,
     )
 
 
 @router.get("/new/{kind}")
-def new_job(request: Request, kind: Kind) -> Response:
-    return _form(request, kind, dict(request.query_params), {})
+def new_job(request: Request, kind: str) -> Response:
+    return _form(request, find_kind(kind), dict(request.query_params), {})
 
 
 @router.post("/new/{kind}")
-def start_job(request: Request, kind: Kind, values: Posted, core: Server) -> Response:
-    spec = forms.read_form(kind, values)
-    if isinstance(spec, dict):
-        return _form(request, kind, values, spec, "Nothing was started. Mend the marked fields.")
+def start_job(request: Request, kind: str, values: Posted, core: Server) -> Response:
+    found = find_kind(kind)
     try:
+        spec = forms.read_form(found, values)
+        if isinstance(spec, dict):
+            return _form(
+                request, found, values, spec, "Nothing was started. Mend the marked fields."
+            )
         return RedirectResponse(f"/jobs/{core.runner.submit(spec).id}", 303)
     except InputError as error:
-        return _form(request, kind, values, {}, str(error))
+        return _form(request, found, values, {}, str(error))
 
 
 def _form(
-    request: Request, kind: str, values: dict[str, str], errors: dict[str, str], problem: str = ""
+    request: Request,
+    kind: JobKind,
+    values: dict[str, str],
+    errors: dict[str, str],
+    problem: str = "",
 ) -> Response:
     return page(
         request,
         "form.html",
-        f"New {TITLES[kind].lower()}",
-        purpose=forms.PURPOSES[kind],
+        f"New {kind.spec.title.lower()}",
+        purpose=kind.spec.purpose,
         fields=forms.form_fields(kind, values, errors),
         problem=problem,
-        strategies=forms.strategy_table() if kind == "train" else None,
+        help=kind.form_help(),
     )
 
 
 @router.get("/jobs/{job_id}")
 def show_job(request: Request, job_id: str, core: Server) -> Response:
-    job = core.store.job(job_id)
-    result = core.store.result(job_id) if job.state == "done" else {}
+    job, result, timeline = core.store.so_far(job_id)
     return page(
         request,
         "job.html",
-        f"{TITLES[job.spec.kind]} {job.id}",
-        sections=job_sections(core.store, job),
+        f"{job.spec.title} {job.id}",
+        sections=job_sections(job, result, timeline),
         live=not job.ended,
         job=job,
-        models=result.get("models", {}),
-        next_step=_training_link(result) if "candidates" in result else None,
+        models=(result or {}).get("models", {}),
+        next_step=_next_step(result) if result else None,
     )
 
 
-def _training_link(recommended: dict[str, Any]) -> str:
-    values = recommended["settings"] | {key: recommended[key] for key in ("strategy", "params")}
-    return f"/new/train?{urlencode({key: forms.as_typed(value) for key, value in values.items()})}"
+def _next_step(stored: dict[str, Any]) -> tuple[str, str] | None:
+    """The words of a button, and its link to a form that is filled in."""
+    kind, result = read_result(stored)
+    if not (suggested := kind.next_job(result)):
+        return None
+    words, settings = suggested
+    values = {key: forms.as_typed(value) for key, value in settings.items()}
+    return words, f"/new/{values.pop('kind')}?{urlencode(values)}"
 
 
 @router.post("/jobs/{job_id}/{action}", dependencies=[Depends(posted)])
@@ -117,11 +129,15 @@ def compare(
 ) -> Response:
     if not 2 <= len(job or []) <= _MOST_COMPARED:
         raise InputError(f"Tick 2 to {_MOST_COMPARED} training jobs to compare them.")
-    jobs, runs = [core.store.job(job_id) for job_id in job or []], {}
+    jobs, runs, targets = [core.store.job(job_id) for job_id in job or []], {}, set()
     for found in jobs:
-        rounds = [Round(**e.data) for e in core.store.timeline(found.id) if e.kind == "round"]
+        played = [event.data for event in core.store.timeline(found.id) if event.kind == "round"]
+        rounds = [Round(**data) for data in played]
+        targets |= {data.get("target", DEFAULT_TARGET) for data in played}
         if not (rounds and isinstance(found.spec, TrainSpec)):
             raise InputError(f"Job {found.id} has trained no round, so it cannot be compared.")
         runs[f"{strategy_label(found.spec.strategy, found.spec.params)[:40]} ({found.id})"] = rounds
-    live = not all(found.ended for found in jobs)
-    return page(request, "page.html", "Comparison", sections=[comparison(runs)], live=live)
+    if len(targets) > 1:
+        raise InputError("These jobs have different targets, and so no score in common.")
+    live, target = not all(found.ended for found in jobs), find_target(targets.pop())
+    return page(request, "page.html", "Comparison", sections=[comparison(runs, target)], live=live)

@@ -7,8 +7,9 @@ from typing import get_args
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from fedskew_common.results import JobState
+from fedskew_common.task.targets import DEFAULT_TARGET, find_target
 from fedskew_server.coordinator.core import Core
+from fedskew_server.store.records import JobState
 
 BASELINE_MEASUREMENTS = 30
 
@@ -16,7 +17,7 @@ _Gauges = Iterator[GaugeMetricFamily]
 
 
 class Gauges(Collector):
-    """The only labels are a job's state and an invited client's name, so both are bounded."""
+    """Its labels are a job's state, an invited client's name and a score's, so all are bounded."""
 
     def __init__(self, core: Core) -> None:
         self._core = core
@@ -62,6 +63,18 @@ class Gauges(Collector):
         for name, key in (("client_accuracy_ratio", "accuracy"), ("client_loss", "loss")):
             values = {c: scores[key] for c, scores in last["by_client"].items() if c in invited}
             yield _labelled(name, f"A client's test {key} in the last round.", values)
+        names = [score.name for score in find_target(last.get("target", DEFAULT_TARGET)).scores]
+        overall = {name: last[name] for name in names}
+        yield _labelled("score", "Each test score in the last round.", overall, "score")
+        family = GaugeMetricFamily(
+            "fedskew_client_score",
+            "A client's main score in that round.",
+            labels=["client", "score"],
+        )
+        for client, scores in last["by_client"].items():
+            if client in invited and scores.get(names[0]) is not None:
+                family.add_metric([client, names[0]], scores[names[0]])
+        yield family
 
     def _measurement(self) -> _Gauges:
         measured = self._core.store.last_events("measured", BASELINE_MEASUREMENTS + 1)

@@ -10,7 +10,7 @@ from prometheus_client import (
     disable_created_metrics,
 )
 
-from fedskew_server.federation.federation import Cause
+from fedskew_server.federation.calls import MissCause
 
 
 class Counters:
@@ -27,7 +27,7 @@ class Counters:
         self.client_failures = self._counter(
             "client_failures", "Requests that got no usable reply, by cause.", "cause"
         )
-        for cause in get_args(Cause):
+        for cause in get_args(MissCause):
             self.client_failures.labels(cause)
         self.progress = Gauge(
             "fedskew_job_progress_timestamp_seconds",

@@ -6,17 +6,17 @@ import threading
 import time
 from pathlib import Path
 
-from flwr.serverapp import Grid
-
 from fedskew_common.base.errors import FedskewError
-from fedskew_common.results import Job
-from fedskew_common.specs import Spec
 from fedskew_server.coordinator.metrics import Counters
-from fedskew_server.federation.federation import Cancelled, Cause, Federation
+from fedskew_server.federation.calls import MissCause
+from fedskew_server.federation.federation import Cancelled, Federation
+from fedskew_server.grid.fleet import Fleet
 from fedskew_server.jobs.protocol import Assignment, Event, run_to_end
-from fedskew_server.jobs.registry import check_spec, steps_of
+from fedskew_server.jobs.registry import check_spec, find_kind
+from fedskew_server.jobs.spec import JobSpec
 from fedskew_server.store.database import Conflict
 from fedskew_server.store.jobs import Store
+from fedskew_server.store.records import Job
 from fedskew_server.store.uploads import Uploads
 
 log = logging.getLogger(__name__)
@@ -26,7 +26,7 @@ _RESERVE_BYTES = 2**20
 
 class Runner:
     def __init__(
-        self, grid: Grid, store: Store, uploads: Uploads, counters: Counters, reserve: Path
+        self, grid: Fleet, store: Store, uploads: Uploads, counters: Counters, reserve: Path
     ) -> None:
         """`reserve` is a file that is given up to record a failure on a full disk."""
         self._grid = grid
@@ -56,10 +56,10 @@ class Runner:
         self._wake.set()
         self._thread.join(10)
 
-    def submit(self, spec: Spec) -> Job:
+    def submit(self, spec: JobSpec) -> Job:
         check_spec(spec)
-        if spec.start:
-            self._uploads.path(spec.start)
+        if spec.uploaded_weights:
+            self._uploads.path(spec.uploaded_weights)
         job = self._store.add(spec)
         self._wake.set()
         return job
@@ -119,27 +119,29 @@ class Runner:
         told: dict[str, str] = {}
 
         def record(event: Event) -> None:
-            self._store.record(job.id, event.kind, event.data, event.checkpoint)
+            self._store.record(job.id, event.kind, event.stored(), event.checkpoint)
             self._counters.progress.set(time.time())
-            log.info("%s", _log_line(event), extra={"job": job.id})
+            log.info("%s", event.text, extra={"job": job.id})
 
-        def on_miss(client: str, cause: Cause, reason: str) -> None:
+        def on_miss(client: str, cause: MissCause, reason: str) -> None:
             self._counters.client_failures.labels(cause).inc()
             if told.get(client) != reason:
                 told[client] = reason
                 log.warning("Missing: %s", reason, extra={"job": job.id, "client": client})
-                self._store.record(job.id, "missing", {"client": client, "reason": reason})
+                data = {"client": client, "reason": reason, "text": f"Missing {client}: {reason}"}
+                self._store.record(job.id, "missing", data)
 
         def on_wait(message: str) -> None:
             log.warning("%s", message, extra={"job": job.id})
             self._store.record(job.id, "waiting", {"message": message})
 
         self._reserve.write_bytes(bytes(_RESERVE_BYTES))
-        start = self._uploads.load(job.spec.start) if job.spec.start else None
+        start = self._uploads.load(job.spec.uploaded_weights) if job.spec.uploaded_weights else None
         assignment = Assignment(job.id, self._store.checkpoint(job.id), start)
-        record(Event("resumed" if assignment.checkpoint else "started", {"kind": job.spec.kind}))
+        how = "resumed" if assignment.checkpoint else "started"
+        record(Event(how, how.capitalize(), {"kind": job.spec.kind}))
         federation = Federation(self._grid, job.spec, cancelled, on_miss, on_wait)
-        outcome = run_to_end(steps_of(federation, job.spec, assignment), record)
+        outcome = run_to_end(find_kind(job.spec.kind).run(federation, job.spec, assignment), record)
         self._store.finish(job.id, outcome.result.model_dump(mode="json"), outcome.models)
         log.info("Done", extra={"job": job.id})
 
@@ -149,14 +151,3 @@ class Runner:
         with contextlib.suppress(OSError):
             self._reserve.unlink()
         self._store.move(job.id, ("running",), "failed", error=reason)
-
-
-def _log_line(event: Event) -> str:
-    data = event.data
-    if event.kind == "round":
-        return f"Round {data['round']} of {data['total']}: accuracy {data['accuracy']:.4f}"
-    if event.kind == "origin":
-        return f"Origin {data['done']} of {data['total']}: {data['origin']}"
-    if event.kind == "race":
-        return f"Race: round {data['round']} of {data['candidate']}"
-    return event.kind.capitalize()

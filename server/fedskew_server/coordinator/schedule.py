@@ -5,8 +5,8 @@ import logging
 import time
 
 from fedskew_common.base.errors import FedskewError
-from fedskew_common.specs import MeasureSpec
 from fedskew_server.coordinator.core import Core
+from fedskew_server.jobs.measure.spec import MeasureSpec
 
 log = logging.getLogger(__name__)
 
@@ -16,16 +16,20 @@ async def measure_regularly(core: Core, seconds: float) -> None:
     while True:
         await asyncio.sleep(min(seconds / 4, 60))
         try:
-            if _is_due(core, seconds):
-                # With the last one's settings, or the two could not be compared.
-                done = core.store.newest(1, kind="measure", state="done")
-                core.runner.submit(done[0].spec if done else MeasureSpec())
+            await asyncio.to_thread(_measure_if_due, core, seconds)
         except FedskewError as error:
             log.error("The scheduled measurement was not started: %s", error)
+
+
+def _measure_if_due(core: Core, seconds: float) -> None:
+    if _is_due(core, seconds):
+        # With the last one's settings, or the two could not be compared.
+        done = core.store.newest(1, kind="measure", state="done")
+        core.runner.submit(done[0].spec if done else MeasureSpec())
 
 
 def _is_due(core: Core, seconds: float) -> bool:
     last = core.store.newest(1, kind="measure")
     if last and not (last[0].ended and time.time() - last[0].created >= seconds):
         return False
-    return len(core.grid.names()) >= 2
+    return len(core.grid.nodes()) >= 2

@@ -54,17 +54,17 @@ class _HttpServer(uvicorn.Server):
 @contextlib.asynccontextmanager
 async def serving(settings: Settings) -> AsyncIterator[Running]:
     async with contextlib.AsyncExitStack() as stack:
-        core = Core(settings.state, settings.grace)
-        stack.callback(core.close)
-        token = _token(settings)
+        core = await asyncio.to_thread(Core, settings.state, settings.grace)
+        stack.push_async_callback(asyncio.to_thread, core.close)
+        token = await asyncio.to_thread(_token, settings)
         listener = stack.enter_context(_listen(settings.http))
         hosts = _hosts(settings)
         port = await core.streams.start(settings.grpc, hosts)
         stack.push_async_callback(core.streams.stop)
         core.public_addresses = [str(a) for a in settings.public or [Address(hosts[0], port)]]
         core.runner.start()
-        stack.callback(core.runner.stop)
-        http = _http_server(settings, core, token, hosts)
+        stack.push_async_callback(asyncio.to_thread, core.runner.stop)
+        http = await asyncio.to_thread(_http_server, settings, core, token, hosts)
         answering = asyncio.create_task(http.serve([listener]))
         stack.push_async_callback(_stop_http, http, answering)
         if settings.measure_every:

@@ -1,5 +1,6 @@
 """Signing in to the dashboard, and guarding its forms against other sites."""
 
+import asyncio
 import secrets
 from typing import Any
 from urllib.parse import parse_qsl
@@ -67,7 +68,8 @@ async def sign_in(request: Request) -> Response:
     given = (await _form(request)).get("token", "").strip()
     if secrets.compare_digest(given.encode(), request.app.state.token.encode()):
         return _start_session(request)
-    return page(request, "login.html", "Sign in", 401, problem="That is not this server's token.")
+    problem = "That is not this server's token."
+    return await asyncio.to_thread(page, request, "login.html", "Sign in", 401, problem=problem)
 
 
 @router.post("/logout")

@@ -1,25 +1,28 @@
-"""The start of every job: who takes part, on what task, with what model."""
+"""Who takes part in a job, on what task, with what model."""
 
 import math
-from collections import Counter
+from collections.abc import Iterable, Mapping
+from functools import partial
 from typing import Any
 
-from fedskew_common import __version__
-from fedskew_common.base.errors import JobError
 from fedskew_common.base.schema import Schema
 from fedskew_common.models.state import State
-from fedskew_common.models.weights import MAX_MODEL_BYTES, Layout, ModelCard, layout_bytes
-from fedskew_common.queries.messages import Describe, Description, Evaluate, Setup, Train, Trained
-from fedskew_common.results import Member
-from fedskew_common.stats.scaling import Scaling
+from fedskew_common.models.weights import Layout, ModelCard, Weights
+from fedskew_common.queries.base import Setup
+from fedskew_common.queries.labels import LabelSums, ScoreConstant, SumLabels
+from fedskew_common.queries.models import Evaluate, Train, Trained
+from fedskew_common.stats.skew.comparison import Sample
 from fedskew_common.task.schema import Task
 from fedskew_common.task.scores import Scores
-from fedskew_server.federation.federation import Call, Federation, list_reasons
+from fedskew_server.federation.calls import Call
+from fedskew_server.federation.federation import Federation
+from fedskew_server.jobs.result import Member
 
 
-class Site(Member):
+class Enrolled(Member):
     test_groups: float
     concentration: float | None
+    frozen_sha256: str | None = None
 
     def check_trained(self, request: Train, trained: Trained) -> None:
         _check_rows(trained.rows, self.train_rows, request.holdout)
@@ -27,12 +30,6 @@ class Site(Member):
         slack = math.ceil(trained.rows / request.local.batch_size) * bool(request.local.min_steps)
         if trained.steps > request.local.steps(trained.rows) + slack:
             raise ValueError(f"it claims {trained.steps} steps, more than were asked for")
-
-    def check_scores(self, request: Evaluate, scores: Scores) -> None:
-        if request.part == "test":
-            _check_rows(scores.rows, self.test_rows, False)
-        else:
-            _check_rows(scores.rows, self.train_rows, request.holdout)
 
 
 def _check_rows(claimed: int, described: int, some_of_them: bool) -> None:
@@ -43,19 +40,53 @@ def _check_rows(claimed: int, described: int, some_of_them: bool) -> None:
 class Roster(Schema):
     """Fixed for the whole job, and part of every checkpoint."""
 
-    sites: dict[str, Site]
+    sites: dict[str, Enrolled]
     setup: Setup
     task: Task
-    layout: Layout
+    layout: Layout = []
+    """The tensors that are exchanged."""
+    frozen: Layout = []
+    """Those that never train, and so are not."""
     versions: dict[str, str]
     warnings: list[str]
 
     def card(self) -> ModelCard:
-        return ModelCard(model=self.setup.model, task=self.task, scaling=self.setup.scaling)
+        return self.setup.card(self.setup.model, self.task)
 
     def members(self) -> dict[str, dict[str, Any]]:
         fields = set(Member.model_fields)
         return {name: site.model_dump(include=fields) for name, site in self.sites.items()}
+
+    def samples(self) -> dict[str, Sample]:
+        return {
+            name: Sample(
+                name, site.train_rows, site.test_rows, site.test_groups, site.concentration
+            )
+            for name, site in self.sites.items()
+        }
+
+    def scoring(
+        self, client: str, request: Evaluate | ScoreConstant, arrays: Mapping[str, Weights] = {}
+    ) -> Call:
+        site = self.sites[client]
+        part = request.part if isinstance(request, Evaluate) else "test"
+        rows = site.train_rows * (part != "test") + site.test_rows * (part in ("test", "all"))
+        some_of_them = isinstance(request, Evaluate) and request.holdout and part != "test"
+
+        def check(scores: Scores) -> None:
+            _check_rows(scores.rows, rows, some_of_them)
+            self.task.labels.check_scores(scores)
+
+        return Call(request, arrays, check=check)
+
+    def label_calls(self, clients: Iterable[str]) -> dict[str, Call]:
+        def check(site: Enrolled, reply: LabelSums) -> None:
+            if len(reply.sums.count) != self.task.labels.summed:
+                raise ValueError("its label sums do not fit the task")
+            _check_rows(max(reply.sums.count), site.train_rows, some_of_them=True)
+
+        request = SumLabels(setup=self.setup)
+        return {name: Call(request, check=partial(check, self.sites[name])) for name in clients}
 
     def checkpoint(self, state: State, federation: Federation) -> State:
         job = {"roster": self.model_dump(mode="json"), "missing": dict(federation.missing)}
@@ -66,6 +97,7 @@ class Roster(Schema):
         return {
             "job": job,
             "model": self.setup.model,
+            "target": self.task.target,
             "clients": self.members(),
             "missing": sorted(federation.missing),
             "missing_reasons": dict(sorted(federation.missing.items())),
@@ -78,88 +110,3 @@ def rejoin(federation: Federation, checkpoint: State) -> Roster:
     """The roster of a job that goes on, whoever is connected now."""
     federation.missing = dict(checkpoint.data["missing"])
     return Roster.model_validate(checkpoint.data["roster"])
-
-
-def enrol(federation: Federation, setup: Setup, least: int) -> Roster:
-    """Ask every client to describe itself. The majority's task and layout bind."""
-    names = federation.gather(least)
-    described = federation.insist(lambda: _describe(federation, names, setup))
-    warnings = []
-    counts = Counter(len(d.task.classes) for d in described.values() if d.task.numbered)
-    if len(counts) > 1:
-        # Sites that know classes by number only may each lack the last ones.
-        setup = setup.model_copy(update={"classes": max(counts)})
-        described = federation.insist(lambda: _describe(federation, list(described), setup))
-        if counts[max(counts)] == 1:
-            warnings.append(f"Only one client holds class {max(counts) - 1}. Is that intended?")
-    shapes = {name: (d.task, d.model, d.layout) for name, d in described.items()}
-    task, model, layout = _commonest(list(shapes.values()))
-    for name, shape in shapes.items():
-        if shape != (task, model, layout):
-            federation.leave_out(name, _difference(described.pop(name).task, task))
-    least = max(least, federation.quorum_of(len(names)))
-    if len(described) < least:
-        raise JobError(
-            f"Only {len(described)} of {len(names)} clients can take part, and {least} must"
-            f" ({list_reasons(federation.missing)})."
-        )
-    sums = [d.column_sums for d in described.values() if d.column_sums]
-    scaling = Scaling.pooled(sums) if sums else None
-    versions = _commonest([d.versions for d in described.values()])
-    if others := [
-        name for name, d in described.items() if d.versions.get("fedskew") != __version__
-    ]:
-        warnings.append(
-            f"{len(others)} clients, such as {others[0]}, do not run the server's fedskew"
-            f" {__version__}. Results may differ between versions."
-        )
-    return Roster(
-        sites={name: Site.model_validate(d, from_attributes=True) for name, d in described.items()},
-        setup=setup.model_copy(update={"model": model, "scaling": scaling}),
-        task=task,
-        layout=layout,
-        versions=versions | {"fedskew": __version__},
-        warnings=warnings,
-    )
-
-
-def _describe(federation: Federation, names: list[str], setup: Setup) -> dict[str, Description]:
-    call = Call(Describe(setup=setup), check=_check_description)
-    described: dict[str, Description] = {}
-    for answer in federation.ask(dict.fromkeys(names, call)):
-        # Equal tasks and layouts are kept once, however many clients send them.
-        first = next(iter(described.values()), answer.body)
-        same = {
-            k: getattr(first, k)
-            for k in ("task", "layout")
-            if getattr(first, k) == getattr(answer.body, k)
-        }
-        described[answer.client] = answer.body.model_copy(update=same)
-    return described
-
-
-def _check_description(description: Description) -> None:
-    if layout_bytes(description.layout) > MAX_MODEL_BYTES:
-        raise ValueError(f"its model is over the limit of {MAX_MODEL_BYTES >> 20} MB")
-    if description.test_groups > description.test_rows:
-        raise ValueError("it claims more groups than rows")
-    sums = description.column_sums
-    if sums and len(sums.count) != description.task.numeric_features:
-        raise ValueError("its column sums do not fit its task")
-    if sums and max(sums.count, default=0) > description.train_rows:
-        raise ValueError("its column sums count more rows than it has")
-
-
-def _commonest(values: list[Any]) -> Any:
-    """The earliest wins a tie."""
-    return values[Counter(map(values.index, values)).most_common(1)[0][0]]
-
-
-def _difference(task: Task, majority: Task) -> str:
-    parts = [key for key in Task.model_fields if getattr(task, key) != getattr(majority, key)]
-    if not parts:
-        return "its model differs from the other clients'; install the same version of it"
-    return (
-        f"its task differs from the other clients' in {', '.join(parts)}; give every site one task"
-        " file, from `fedskew task`"
-    )

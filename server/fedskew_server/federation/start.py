@@ -1,24 +1,56 @@
 """A model's starting weights. The server has no torch, so seeded ones come from a client."""
 
+from collections.abc import Mapping
+from dataclasses import dataclass
+
 import numpy as np
 
 from fedskew_common.base.errors import JobError
 from fedskew_common.base.seeds import derive_seed
-from fedskew_common.models.weights import SavedModel, Weights
-from fedskew_common.queries.messages import Initialize
-from fedskew_server.federation.federation import BelowQuorum, Call, Federation, list_reasons
+from fedskew_common.models.weights import Layout, SavedModel, Weights, weights_sha256
+from fedskew_common.queries.models import Initialize
+from fedskew_common.task.schema import Task
+from fedskew_server.federation.calls import BelowQuorum, Call, list_reasons
+from fedskew_server.federation.federation import Federation
 from fedskew_server.federation.roster import Roster
+
+
+@dataclass(frozen=True)
+class Frozen:
+    """The weights that never train. They go only to sites that cannot build them."""
+
+    weights: Weights
+    lacking: set[str]
+
+    @classmethod
+    def of(cls, federation: Federation, roster: Roster, start: SavedModel | None) -> "Frozen":
+        """Not in a checkpoint: they follow from the job."""
+        if roster.setup.frozen_seed is None:
+            return cls({}, set())
+        whole = _seeded_weights(federation, roster, roster.setup.frozen_seed)
+        weights = only(roster.frozen, whole | transferred_weights(start, roster))
+        sha256 = weights_sha256(weights)
+        return cls(weights, {n for n, site in roster.sites.items() if site.frozen_sha256 != sha256})
+
+    def beside(self, arrays: Mapping[str, Weights], client: str) -> Mapping[str, Weights]:
+        return {**arrays, "frozen": self.weights} if client in self.lacking else arrays
+
+
+def only(layout: Layout, weights: Weights) -> Weights:
+    return {tensor.name: weights[tensor.name] for tensor in layout if tensor.name in weights}
 
 
 def starting_weights(
     federation: Federation, roster: Roster, seed: int, start: SavedModel | None
 ) -> Weights:
     transferred = transferred_weights(start, roster)
-    return _seeded_weights(federation, roster, derive_seed(seed, "model")) | transferred
+    seeded = _seeded_weights(federation, roster, derive_seed(seed, "model"))
+    return only(roster.layout, seeded | transferred)
 
 
 def _seeded_weights(federation: Federation, roster: Roster, seed: int) -> Weights:
-    call = Call(Initialize(setup=roster.setup, seed=seed), returns={"model": roster.layout})
+    whole = [*roster.frozen, *roster.layout]
+    call = Call(Initialize(setup=roster.setup, seed=seed), returns={"model": whole})
 
     def from_first_willing() -> Weights:
         may_pass = False
@@ -35,7 +67,7 @@ def _seeded_weights(federation: Federation, roster: Roster, seed: int) -> Weight
 
 
 def transferred_weights(start: SavedModel | None, roster: Roster) -> Weights:
-    """The user's starting weights, less the head unless it is for the same classes."""
+    """The user's starting weights, less the head unless it is for the same label."""
     if start is None:
         return {}
     earlier = start.card.task if start.card else None
@@ -44,9 +76,9 @@ def transferred_weights(start: SavedModel | None, roster: Roster) -> Weights:
             "The starting weights were trained on other columns than this task's. Give the sites"
             " the task that they were trained with, or leave --start out."
         )
-    head = None if earlier and earlier.classes == roster.task.classes else _head(roster)
+    head = None if earlier and _predicts(earlier) == _predicts(roster.task) else _head(roster)
     weights, unfit = {}, []
-    for tensor in roster.layout:
+    for tensor in (*roster.frozen, *roster.layout):
         if tensor.name.rpartition(".")[0] == head:
             continue
         array = start.weights.get(tensor.name)
@@ -63,8 +95,12 @@ def transferred_weights(start: SavedModel | None, roster: Roster) -> Weights:
     return weights
 
 
+def _predicts(task: Task) -> tuple[str, object]:
+    return task.target, task.classes or task.label
+
+
 def _head(roster: Roster) -> str:
-    """The last layer with an output for each class. A user's module may define others after it."""
+    """The last layer with the task's outputs. A user's module may define others after it."""
     trained = [tensor for tensor in roster.layout if not tensor.buffer]
-    by_class = [tensor for tensor in trained if tensor.shape[:1] == (len(roster.task.classes),)]
-    return (by_class or trained)[-1].name.rpartition(".")[0]
+    fitting = [tensor for tensor in trained if tensor.shape[:1] == (roster.task.outputs,)]
+    return (fitting or trained)[-1].name.rpartition(".")[0]

@@ -1,8 +1,9 @@
-"""Flower's `Grid` over the clients' streams: the mailbox between jobs and the gRPC server."""
+"""The mailbox between jobs and the clients' streams."""
 
+import asyncio
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -11,11 +12,11 @@ from flwr.app import Error, Message
 from fedskew_common.base.seeds import derive_seed
 from fedskew_common.wire.flower_internals import assign_id, deserialise, serialise
 from fedskew_common.wire.frames import Frame, Hello, Kind
-from fedskew_server.federation.federation import INVALID, LiveGrid
-from fedskew_server.grid.base import BaseGrid
+from fedskew_server.grid.fleet import INVALID, Fleet, Node
 
 MAX_MESSAGE_BYTES = 2**31 - 1
 _IN_MEMORY_BYTES = 4096  # Scores are not worth a file.
+_WAIT_SECONDS = 0.1
 
 
 @dataclass
@@ -27,17 +28,35 @@ class Exchange:
     limit: int
     spool: Path
     pushed: float = field(default_factory=time.monotonic)
+    attempt: int = 0
+    """Counts the streams that the request has been sent over. Each starts the reply anew."""
     received: int = 0
     whole: bytes | None = None
     problem: str | OSError | None = None
     done: threading.Event = field(default_factory=threading.Event)
 
-    def take(self, frame: Frame) -> None:
-        first, last = self.received == 0, frame.kind is Kind.LAST_CHUNK
+    _begun: int = 0
+    _writing: threading.Lock = field(default_factory=threading.Lock)
+
+    def needs_disk(self, frame: Frame) -> bool:
+        whole = self.received == 0 and frame.kind is Kind.LAST_CHUNK
+        return not whole or len(frame.payload) > _IN_MEMORY_BYTES
+
+    def take(self, frame: Frame, attempt: int) -> None:
+        """A chunk of a broken stream may still be on its way here, after the next has begun."""
+        with self._writing:
+            if self.done.is_set() or attempt != self.attempt:
+                return
+            if self._begun != attempt:
+                self._begun, self.received = attempt, 0
+            self._take(frame)
+
+    def _take(self, frame: Frame) -> None:
+        first, on_disk = self.received == 0, self.needs_disk(frame)
         self.received += len(frame.payload)
         if self.received > self.limit:
             self.problem = f"it is larger than the {self.limit:,} bytes that it may be"
-        elif first and last and self.received <= _IN_MEMORY_BYTES:
+        elif not on_disk:
             self.whole = frame.payload
         else:
             try:
@@ -45,8 +64,13 @@ class Exchange:
                     file.write(frame.payload)
             except OSError as error:
                 self.problem = error
-        if last or self.problem:
+        if frame.kind is Kind.LAST_CHUNK or self.problem:
             self.done.set()
+
+    def discard(self) -> None:
+        self.done.set()
+        with self._writing:
+            self.spool.unlink(missing_ok=True)
 
     def reply(self) -> Message:
         """Only the content is the client's word: who answers what is known from the stream."""
@@ -79,8 +103,13 @@ class Peer:
     exchanges: dict[str, Exchange] = field(default_factory=dict)
 
 
-class StreamGrid(BaseGrid, LiveGrid):
-    """A client whose link broke counts as present for `grace` seconds, and its requests wait."""
+class Mailbox(Fleet):
+    """A client whose link broke counts as present for `grace` seconds, and its requests wait.
+
+    The event loop takes the lock too, so no disk work is done under it.
+    """
+
+    remedy = "Add some with `fedskew invite` and `fedskew client`, then resume the job."
 
     def __init__(self, spool: Path, grace: float) -> None:
         self._spool = spool
@@ -93,22 +122,17 @@ class StreamGrid(BaseGrid, LiveGrid):
         with self._lock:
             return self._peers.setdefault(derive_seed("node", name), Peer(name))
 
-    def names(self) -> dict[str, int]:
+    def nodes(self) -> list[Node]:
         since = time.monotonic() - self._grace
         with self._lock:
-            return {
-                peer.name: node
-                for node, peer in self._peers.items()
+            return [
+                Node(number, peer.name, peer.hello.abilities if peer.hello else None)
+                for number, peer in self._peers.items()
                 if peer.send or (peer.lost_at is not None and peer.lost_at > since)
-            }
+            ]
 
-    def get_node_ids(self) -> Iterable[int]:
-        return list(self.names().values())
-
-    def push_messages(
-        self, messages: Iterable[Message], reply_limit: int | None = None
-    ) -> Iterable[str]:
-        limit = min(reply_limit or MAX_MESSAGE_BYTES, MAX_MESSAGE_BYTES)
+    def push(self, messages: Sequence[Message], reply_limit: int) -> list[str]:
+        limit = min(reply_limit, MAX_MESSAGE_BYTES)
         shared: dict[tuple[str, int], bytes] = {}
         ids = []
         for message in messages:
@@ -124,27 +148,28 @@ class StreamGrid(BaseGrid, LiveGrid):
                     peer.send(exchange)
         return ids
 
-    def pull_messages(self, message_ids: Iterable[str]) -> Iterable[Message]:
-        for message_id in message_ids:
-            exchange = self._exchange(message_id)
-            if exchange and exchange.done.is_set():
-                reply = exchange.reply()
-                self.withdraw([message_id])
-                yield reply
-
-    def wait(self, message_id: str, seconds: float) -> bool:
+    def pull(self, message_id: str) -> Message | None:
         exchange = self._exchange(message_id)
-        return exchange is not None and exchange.done.wait(seconds)
+        if not (exchange and exchange.done.is_set()):
+            return None
+        reply = exchange.reply()
+        self.withdraw([message_id])
+        return reply
+
+    def wait(self, message_id: str, waited: float) -> bool:
+        exchange = self._exchange(message_id)
+        return exchange is not None and exchange.done.wait(_WAIT_SECONDS)
 
     def withdraw(self, message_ids: Iterable[str]) -> None:
-        with self._lock:
-            for message_id in message_ids:
-                if peer := self._owners.pop(message_id, None):
-                    exchange = peer.exchanges.pop(message_id)
-                    exchange.done.set()
-                    exchange.spool.unlink(missing_ok=True)
-                    if peer.send:
-                        peer.send(Frame(Kind.CANCEL, message_id))
+        for message_id in message_ids:
+            with self._lock:
+                if not (peer := self._owners.pop(message_id, None)):
+                    continue
+                exchange = peer.exchanges.pop(message_id)
+                exchange.done.set()
+                if peer.send:
+                    peer.send(Frame(Kind.CANCEL, message_id))
+            exchange.discard()
 
     def attach(self, name: str, hello: Hello, send: Send) -> list[str]:
         """Route a client's requests to a new stream. Returns those that it still has to answer."""
@@ -153,7 +178,7 @@ class StreamGrid(BaseGrid, LiveGrid):
             peer.hello, peer.send, peer.lost_at = hello, send, None
             unanswered = {key: e for key, e in peer.exchanges.items() if not e.done.is_set()}
             for exchange in unanswered.values():
-                exchange.received = 0
+                exchange.attempt += 1
                 send(exchange)
             return list(unanswered)
 
@@ -162,16 +187,18 @@ class StreamGrid(BaseGrid, LiveGrid):
             peer = self.peer(name)
             peer.send, peer.lost_at = None, time.monotonic() if expect_back else None
 
-    def receive(self, peer: Peer, frame: Frame) -> bool:
+    async def receive(self, peer: Peer, frame: Frame) -> bool:
         """Take part of a reply. False if it is late, repeated, or to another client's request."""
-        with self._lock:
-            exchange = peer.exchanges.get(frame.message_id)
-            if exchange is None or exchange.done.is_set():
-                return False
-            exchange.take(frame)
-            if exchange.done.is_set() and exchange.request.metadata.message_type == "train":
-                peer.train_seconds = time.monotonic() - exchange.pushed
-            return True
+        exchange = peer.exchanges.get(frame.message_id)
+        if exchange is None or exchange.done.is_set():
+            return False
+        if frame.kind is Kind.LAST_CHUNK and exchange.request.metadata.message_type == "train":
+            peer.train_seconds = time.monotonic() - exchange.pushed
+        if exchange.needs_disk(frame):
+            await asyncio.to_thread(exchange.take, frame, exchange.attempt)
+        else:
+            exchange.take(frame, exchange.attempt)
+        return True
 
     def _exchange(self, message_id: str) -> Exchange | None:
         with self._lock:

@@ -2,9 +2,11 @@
 
 import asyncio
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 
 import grpc
 from cryptography import x509
@@ -17,10 +19,12 @@ from fedskew_common.wire.addresses import Address
 from fedskew_common.wire.frames import Frame, Hello, Kind, Welcome
 from fedskew_common.wire.kit import certificate_pem
 from fedskew_server.coordinator.metrics import Counters
-from fedskew_server.grid.mailbox import Exchange, StreamGrid
+from fedskew_server.grid.mailbox import Exchange, Mailbox
 from fedskew_server.store.members import Members
 
 log = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 _HELLO_SECONDS = 30
 _RENEWAL_CHECK_SECONDS = 3600
@@ -46,11 +50,16 @@ class _Stream:
 
 
 class StreamServer:
-    def __init__(self, grid: StreamGrid, members: Members, counters: Counters) -> None:
+    def __init__(self, grid: Mailbox, members: Members, counters: Counters) -> None:
         self._grid = grid
         self._members = members
         self._counters = counters
         self._streams: dict[str, _Stream] = {}
+        # One thread, so that a client's comings and goings are recorded in their order.
+        self._disk = ThreadPoolExecutor(1, "members")
+
+    async def start(self, address: Address, hosts: Sequence[str]) -> int:
+        """Listen, as the server called `hosts`. Returns the port."""
         self._server = grpc.aio.server(
             options=[
                 *frames.CHANNEL_OPTIONS,
@@ -62,9 +71,6 @@ class StreamServer:
         self._server.add_generic_rpc_handlers(
             [grpc.method_handlers_generic_handler(frames.SERVICE, handler)]
         )
-
-    async def start(self, address: Address, hosts: Sequence[str]) -> int:
-        """Listen, as the server called `hosts`. Returns the port."""
         authority = self._members.authority
         key, certificate = authority.server_credentials(hosts)
         credentials = grpc.ssl_server_credentials(
@@ -84,9 +90,14 @@ class StreamServer:
         for stream in self._streams.values():
             stream.close(grpc.StatusCode.UNAVAILABLE, "The server is stopping.")
         await self._server.stop(1)
+        await self._on_disk(lambda: None)  # The last of those records.
 
-    def cut_off(self, name: str) -> None:
-        """Call on the event loop, once the client's certificates are revoked."""
+    def _on_disk(self, work: Callable[[], T]) -> asyncio.Future[T]:
+        return asyncio.get_running_loop().run_in_executor(self._disk, work)
+
+    async def revoke(self, name: str) -> None:
+        """In turn with the checks of certificates, so that no stream slips in between."""
+        await self._on_disk(partial(self._members.revoke, name))
         if stream := self._streams.pop(name, None):
             stream.close(grpc.StatusCode.PERMISSION_DENIED, _revoked(name))
         self._grid.detach(name, expect_back=False)
@@ -97,7 +108,7 @@ class StreamServer:
         try:
             hello = await _read_hello(context)
             # grpcio has no revocation lists, so every stream's serial is looked up.
-            if not self._members.is_valid(certificate):
+            if not await self._on_disk(partial(self._members.is_valid, certificate)):
                 raise _Close(grpc.StatusCode.PERMISSION_DENIED, _revoked(name))
             if hello.probe:
                 await context.write(_welcome([]).encode())
@@ -127,7 +138,7 @@ class StreamServer:
             loop.call_soon_threadsafe(stream.outbox.put_nowait, item)
 
         stream.outbox.put_nowait(_welcome(self._grid.attach(name, stream.hello, send)))
-        self._members.note_contact(name, expected=True)
+        self._disk.submit(self._members.note_contact, name, expected=True)
         log.info("Connected, on %s", printable(stream.hello.device), extra={"client": name})
         reading = asyncio.create_task(self._read(stream, context))
         tasks: list[asyncio.Future[Any]] = [
@@ -150,7 +161,7 @@ class StreamServer:
             if self._streams.get(name) is stream:
                 del self._streams[name]
                 self._grid.detach(name, expect_back=not said_goodbye)
-                self._members.note_contact(name, expected=not said_goodbye)
+                self._disk.submit(self._members.note_contact, name, expected=not said_goodbye)
                 log.info("Left" if said_goodbye else "Disconnected", extra={"client": name})
 
     async def _read(self, stream: _Stream, context: grpc.aio.ServicerContext) -> bool:
@@ -164,9 +175,9 @@ class StreamServer:
                 raise _Close(grpc.StatusCode.INVALID_ARGUMENT, f"Bad frame: {error}.") from error
             if frame.kind is Kind.GOODBYE:
                 return True
-            is_chunk = frame.kind in (Kind.CHUNK, Kind.LAST_CHUNK)
-            if is_chunk and not self._grid.receive(peer, frame) and frame.kind is Kind.LAST_CHUNK:
-                self._counters.unwanted_replies.inc()
+            if frame.kind in (Kind.CHUNK, Kind.LAST_CHUNK):
+                wanted = await self._grid.receive(peer, frame)
+                self._counters.unwanted_replies.inc(not wanted and frame.kind is Kind.LAST_CHUNK)
             del data, frame  # Or each waiting stream would hold two copies of a chunk.
         return False
 
@@ -188,7 +199,8 @@ class StreamServer:
     async def _renew(self, stream: _Stream) -> None:
         while True:
             try:
-                renewed = self._members.renewal(stream.name, stream.certificate)
+                renewal = partial(self._members.renewal, stream.name, stream.certificate)
+                renewed = await self._on_disk(renewal)
             except FedskewError as error:
                 log.error("Cannot renew its certificate: %s", error, extra={"client": stream.name})
                 renewed = None

@@ -7,6 +7,7 @@ from typing import Any
 from fedskew_common.base.schema import Schema
 from fedskew_common.models.state import State
 from fedskew_common.models.weights import SavedModel
+from fedskew_server.federation.roster import Roster
 
 
 @dataclass(frozen=True)
@@ -21,9 +22,21 @@ class Assignment:
 @dataclass(frozen=True)
 class Event:
     kind: str
-    data: dict[str, Any]
+    text: str
+    """One line about it, for whoever follows the job."""
+    data: dict[str, Any] = field(default_factory=dict)
+    """With `done` and `total`, it is a step of the job's progress."""
     checkpoint: State | None = None
     """From this the protocol can go on, to the result that it would have reached undisturbed."""
+
+    def stored(self) -> dict[str, Any]:
+        return self.data | {"text": self.text}
+
+
+def enrolled(roster: Roster, checkpoint: State | None = None, **data: Any) -> Event:
+    devices = ", ".join(sorted({site.device for site in roster.sites.values()}))
+    text = f"{len(roster.sites)} clients take part, on {devices}"
+    return Event("enrolled", text, {"clients": roster.members(), **data}, checkpoint)
 
 
 @dataclass(frozen=True)

@@ -1,41 +1,56 @@
-"""The jobs that a federation can run. They know nothing of HTTP, SQLite or Prometheus."""
+"""The kinds of job. Their specs can be listed without loading their protocols."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Annotated, Any, cast
+
+from pydantic import BeforeValidator, ConfigDict, SerializeAsAny
 
 from fedskew_common.base.errors import InputError
-from fedskew_common.specs import MeasureSpec, RoundsSpec, Spec, TrainSpec
-from fedskew_server.federation.federation import Federation
-from fedskew_server.jobs.measure.protocol import measure
-from fedskew_server.jobs.protocol import Assignment, Event, Outcome, Steps, run_to_end
-from fedskew_server.jobs.recommend.protocol import recommend
-from fedskew_server.jobs.train.protocol import train
-from fedskew_server.strategies import find_strategy
-from fedskew_server.strategies.hierarchical import WarmupParams
+from fedskew_common.base.plugins import find_plugins, load_plugin
+from fedskew_server.jobs.measure.spec import MeasureSpec
+from fedskew_server.jobs.recommend.spec import RecommendSpec
+from fedskew_server.jobs.spec import JobSpec
+from fedskew_server.jobs.train.spec import TrainSpec
 
-__all__ = ["Assignment", "Event", "Outcome", "check_spec", "run_to_end", "steps_of"]
+if TYPE_CHECKING:
+    from fedskew_server.jobs.kind import JobKind
+
+# Each has its KIND in the module `kind` beside its spec.
+_BUILT_IN: dict[str, type[JobSpec]] = {
+    spec.model_fields["kind"].default: spec for spec in (MeasureSpec, RecommendSpec, TrainSpec)
+}
 
 
-def check_spec(spec: Spec) -> None:
+def job_specs() -> dict[str, type[JobSpec]]:
+    own = {name: load_plugin(point).spec for name, point in find_plugins("jobs").items()}
+    return _BUILT_IN | own | _BUILT_IN
+
+
+def find_kind(name: str) -> "JobKind":
+    if name in _BUILT_IN:
+        return cast("JobKind", import_module(f"fedskew_server.jobs.{name}.kind").KIND)
+    if point := find_plugins("jobs").get(name):
+        return cast("JobKind", load_plugin(point))
+    raise InputError(f"The kind of job {name!r} is unknown (valid: {', '.join(job_specs())}).")
+
+
+def check_spec(spec: JobSpec) -> None:
     """Raise InputError for what a spec's schema cannot see."""
-    if isinstance(spec, RoundsSpec) and spec.topk_share and spec.compression != "topk":
-        raise InputError("topk_share does nothing without the compression topk. Give both.")
-    if not isinstance(spec, TrainSpec):
-        return
-    if spec.strategy == "auto":
-        if spec.params:
-            raise InputError("`auto` chooses its own parameters. Name a strategy to give some.")
-        return
-    params = find_strategy(spec.strategy).parse(spec.params)
-    if params.selection != "random" and spec.fraction == 1:
-        raise InputError(f"selection={params.selection} needs a fraction below 1 to select from.")
-    if isinstance(params, WarmupParams) and params.warmup > spec.rounds:
-        raise InputError(
-            f"{spec.strategy} groups the clients in round {params.warmup}. Train for at least that"
-            " many rounds, or lower its parameter warmup."
-        )
+    find_kind(spec.kind).check(spec)
 
 
-def steps_of(federation: Federation, spec: Spec, assignment: Assignment) -> Steps:
-    if isinstance(spec, MeasureSpec):
-        return measure(federation, spec, assignment)
-    if isinstance(spec, TrainSpec):
-        return train(federation, spec, assignment)
-    return recommend(federation, spec, assignment)
+class _UnknownSpec(JobSpec):
+    """Of a newer server's job, or of a plug-in that is gone. It can still be listed."""
+
+    model_config = ConfigDict(extra="allow")
+
+
+def _stored_spec(value: Any) -> Any:
+    if not isinstance(value, dict):
+        return value
+    name = str(value.get("kind"))
+    return (_BUILT_IN.get(name) or job_specs().get(name, _UnknownSpec)).model_validate(value)
+
+
+AnySpec = Annotated[SerializeAsAny[JobSpec], BeforeValidator(_stored_spec)]
+"""A field that holds a spec of whichever kind."""

@@ -1,9 +1,11 @@
-"""The pieces of a page, as data. Templates escape all of their text."""
+"""The pieces of a result, as data. The pages and the terminal both draw them, as plain text."""
 
 import html
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
+
+from fedskew_common.base.text import NOTHING, significant
 
 # Okabe and Ito's colours, which people with any common colour blindness tell apart.
 COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000"]
@@ -35,6 +37,17 @@ class Table:
     header: Sequence[str]
     rows: Sequence[Sequence[Any]]
     """Of text, numbers and None."""
+    form: str | None = None
+    """How its fractions are written, as for `format`."""
+    main: bool = False
+    """The result's one table: a spreadsheet gets it, and a terminal shows it for its figure."""
+
+    def cell(self, value: str | float | None) -> str:
+        if isinstance(value, str):
+            return value
+        if isinstance(value, int):
+            return f"{value:,}"
+        return number(value) if value is None or not self.form else format(value, self.form)
 
 
 @dataclass(frozen=True)
@@ -57,6 +70,14 @@ Block = Text | Facts | Table | Figure
 class Section:
     title: str
     blocks: list[Block] = field(default_factory=list)
+    detail: bool = False
+    """Left to pages and reports."""
+
+
+def tables_in(sections: Sequence[Section]) -> list[Table]:
+    blocks = (block for section in sections for block in section.blocks)
+    inner = (block.table if isinstance(block, Figure) else block for block in blocks)
+    return [block for block in inner if isinstance(block, Table)]
 
 
 def plain(text: str) -> str:
@@ -69,11 +90,7 @@ def axis(title: str, **settings: Any) -> dict[str, Any]:
 
 
 def number(value: float | None) -> str:
-    return "\N{EN DASH}" if value is None else f"{value:.3f}"
-
-
-def percent(value: float | None) -> str:
-    return "\N{EN DASH}" if value is None else f"{value:.1%}"
+    return NOTHING if value is None else significant(value)
 
 
 def line_chart(
@@ -114,10 +131,10 @@ def by_round(
     series: Mapping[str, Sequence[float | None]],
     note: str = "",
     *,
-    shares: bool = True,
+    percent: bool = False,
 ) -> Figure:
     longest = max(map(len, series.values()), default=0)
     points = {name: dict(enumerate(values, start=1)) for name, values in series.items()}
     x_axis = {"dtick": 1} if longest <= 12 else {}
-    y_axis = {"tickformat": ".1~%"} if shares else {"rangemode": "tozero"}
+    y_axis = {"tickformat": ".1~%"} if percent else {}
     return line_chart(title, "Round", y_title, points, note, x_axis, y_axis)

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
-from fedskew_common.results import ClientStatus, JobEvent
 from fedskew_server.pages.blocks import Block, Facts, Section, Table, Text, line_chart, number
+from fedskew_server.store.records import ClientStatus, JobEvent
 
 
 def moment(seconds: float, form: str = "%Y-%m-%d %H:%M") -> str:

@@ -10,7 +10,8 @@ from typing import Any
 import jinja2
 
 from fedskew_common import __version__
-from fedskew_server.pages.blocks import Section, number
+from fedskew_server.jobs.registry import job_specs
+from fedskew_server.pages.blocks import Section
 from fedskew_server.pages.federation import moment
 
 _HERE = Path(__file__).parent
@@ -31,8 +32,8 @@ def _templates() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.filters |= {"around_commands": _COMMAND.split, "cell": _cell, "moment": moment}
-    templates.globals["version"] = __version__
+    templates.filters |= {"around_commands": _COMMAND.split, "moment": moment}
+    templates.globals |= {"version": __version__, "job_kinds": job_specs}
     return templates
 
 
@@ -44,9 +45,3 @@ def report(title: str, sections: Sequence[Section]) -> str:
     """Opens offline: its style and scripts are inside it."""
     inline = {name: path.read_text(encoding="utf-8") for name, path in assets().items()}
     return render("report.html", title=title, sections=sections, inline=inline)
-
-
-def _cell(value: str | float | None) -> str:
-    if isinstance(value, str):
-        return value
-    return f"{value:,}" if isinstance(value, int) else number(value)

@@ -11,9 +11,9 @@ from sqlalchemy import JSON, Connection, case, func, insert, select, update
 from fedskew_common.base.names import file_stem
 from fedskew_common.models.state import State
 from fedskew_common.models.weights import SavedModel
-from fedskew_common.results import Job, JobEvent, JobState
-from fedskew_common.specs import Spec
+from fedskew_server.jobs.spec import JobSpec
 from fedskew_server.store.database import Conflict, Database, NotFound, events, jobs
+from fedskew_server.store.records import Job, JobEvent, JobState
 
 MAX_QUEUED = 100
 EVENTS_A_PAGE = 200
@@ -29,7 +29,7 @@ class Store:
         self._database = database
         self._folder = folder
 
-    def add(self, spec: Spec) -> Job:
+    def add(self, spec: JobSpec) -> Job:
         job_id = secrets.token_hex(5)
         row = {"id": job_id, "kind": spec.kind, "spec": spec.model_dump(mode="json")}
         with self._database.transaction() as connection:
@@ -124,6 +124,13 @@ class Store:
             )
         result: dict[str, Any] = self._value(job_id, "result")
         return result
+
+    def so_far(self, job_id: str) -> tuple[Job, dict[str, Any] | None, list[JobEvent]]:
+        """A job with its result, or else with its timeline."""
+        job = self.job(job_id)
+        if job.state == "done":
+            return job, self.result(job_id), []
+        return job, None, self.timeline(job_id)
 
     def model_file(self, job_id: str, name: str | None) -> Path:
         """`name` may be left out where the job has one model."""

@@ -11,8 +11,8 @@ from cryptography.hazmat.primitives.asymmetric.types import CertificatePublicKey
 from sqlalchemy import delete, func, insert, select, update
 
 from fedskew_common.base.errors import FedskewError, InputError
-from fedskew_common.specs import MAX_CLIENTS
 from fedskew_common.wire.kit import Kit, certificate_pem
+from fedskew_server.federation.patience import MAX_CLIENTS
 from fedskew_server.store.authority import BACKDATING, Authority
 from fedskew_server.store.database import Conflict, Database, NotFound, certificates, clients
 

@@ -2,7 +2,7 @@
 
 import hashlib
 import secrets
-from collections.abc import AsyncIterator
+from collections.abc import Iterable
 from pathlib import Path
 
 from safetensors import SafetensorError, safe_open
@@ -17,11 +17,11 @@ class Uploads:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
 
-    async def add(self, content: AsyncIterator[bytes]) -> str:
+    def add(self, content: Iterable[bytes]) -> str:
         digest, unnamed = hashlib.sha256(), self._folder / secrets.token_hex(8)
         with replacing(unnamed) as scratch:
             with scratch.open("wb") as file:
-                async for chunk in content:
+                for chunk in content:
                     digest.update(chunk)
                     file.write(chunk)
             try:

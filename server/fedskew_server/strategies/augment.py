@@ -20,3 +20,4 @@ class Augment(Strategy):
     name = "augment"
     parameters = AugmentParams
     hook = "augment"
+    needs_classes = "it draws rare classes more often"

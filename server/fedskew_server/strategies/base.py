@@ -1,6 +1,6 @@
 """What a strategy is: a step over serialisable state, and optionally a client half."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
@@ -10,7 +10,9 @@ from fedskew_common.base.errors import JobError
 from fedskew_common.base.schema import Schema
 from fedskew_common.models.state import State
 from fedskew_common.models.weights import Layout, Weights, layout_bytes
-from fedskew_common.specs import LocalTraining
+from fedskew_common.queries.training import LocalTraining
+from fedskew_common.task.schema import Task
+from fedskew_server.federation.sums import Sums, Term, Terms
 
 MAX_HELD_BYTES = 4 * 2**30
 
@@ -75,6 +77,9 @@ class Strategy:
     takes_topk: ClassVar[bool] = True
     """False where a weight moves only if many clients move it, which top-k updates seldom do."""
 
+    needs_classes: ClassVar[str | None] = None
+    """Why it makes no sense for any other target, if it does not."""
+
     def __init__(self, params: Any, setting: Setting) -> None:
         self.params = params
         self.setting = setting
@@ -83,6 +88,18 @@ class Strategy:
     @classmethod
     def parse(cls, values: Mapping[str, Any]) -> StrategyParams:
         return cls.parameters.parse(values, f"Parameters of {cls.name}")
+
+    @classmethod
+    def objection(cls, task: Task) -> str | None:
+        """Why it cannot train this task, if it cannot."""
+        if cls.needs_classes and not task.classes:
+            return f"{cls.needs_classes}, and the target {task.target} has none"
+        return None
+
+    @classmethod
+    def needs_updates(cls) -> bool:
+        """A strategy declares that sums will not do for it by having a `step` of its own."""
+        return cls.step is not Strategy.step
 
     def start(self, model: Weights) -> State:
         return State({"model": model})
@@ -99,9 +116,20 @@ class Strategy:
         """The array records that a client must send back."""
         return {"model": self.layout}
 
+    def terms(self, state: State, update: Update) -> Terms:
+        """What one client adds to the round's sums."""
+        return {"model": Term(update.model, update.rows)}
+
+    def step_on_sums(self, state: State, number: int, sums: Sums) -> State:
+        """Round `number`."""
+        return State({"model": conform(sums.mean("model"), self.layout)})
+
     def step(self, state: State, number: int, updates: Iterator[Update]) -> State:
-        """Round `number`. Updates come one at a time, in name order; read them to the end."""
-        return State({"model": average(updates, self.layout)})
+        """The same, from each update. They come one at a time, in name order; read them all."""
+        sums = Sums()
+        for update in updates:
+            sums.add(self.terms(state, update))
+        return self.step_on_sums(state, number, sums)
 
     def model_of(self, state: State, client: str) -> str:
         """Which of the state's arrays are this client's model."""
@@ -126,32 +154,6 @@ class Strategy:
                 f"{self.name} holds every client's model at once: {held / 2**30:.1f} GB here, and"
                 f" the limit is {MAX_HELD_BYTES >> 30} GB. Use an averaging strategy."
             )
-
-
-class Mean:
-    """A weighted mean that takes one model's memory, however many go into it."""
-
-    def __init__(self) -> None:
-        self.weight = 0.0
-        self._sums: Weights = {}
-
-    def add(self, weights: Weights, weight: float) -> None:
-        self.weight += weight
-        for name, array in weights.items():
-            if name not in self._sums:
-                self._sums[name] = np.zeros(array.shape, np.float64)
-            self._sums[name] += np.multiply(array, weight, dtype=np.float64)
-
-    def value(self) -> Weights:
-        return {name: total / self.weight for name, total in self._sums.items()}
-
-
-def average(updates: Iterable[Update], layout: Layout) -> Weights:
-    """The clients' models, weighted by their training rows."""
-    mean = Mean()
-    for update in updates:
-        mean.add(update.model, update.rows)
-    return conform(mean.value(), layout)
 
 
 def parameters_of(layout: Layout) -> Layout:

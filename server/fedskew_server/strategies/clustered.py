@@ -1,11 +1,12 @@
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 from fedskew_common.base.errors import JobError
 from fedskew_common.base.names import split_names
 from fedskew_common.models.state import State
 from fedskew_common.models.weights import Weights
-from fedskew_server.strategies.base import Losses, Mean, Strategy, StrategyParams, Update, conform
+from fedskew_server.federation.sums import Sums, Term, Terms
+from fedskew_server.strategies.base import Losses, Strategy, StrategyParams, Update, conform
 
 
 class Grouped(Strategy):
@@ -28,11 +29,11 @@ class Grouped(Strategy):
                 offers[client].append((loss, group))
         return State(state.arrays, state.data | {c: min(offers[c])[1] for c in offers})
 
-    def step(self, state: State, number: int, updates: Iterator[Update]) -> State:
-        means: dict[str, Mean] = defaultdict(Mean)
-        for update in updates:
-            means[self.model_of(state, update.client)].add(update.model, update.rows)
-        stepped = {group: conform(mean.value(), self.layout) for group, mean in means.items()}
+    def terms(self, state: State, update: Update) -> Terms:
+        return {self.model_of(state, update.client): Term(update.model, update.rows)}
+
+    def step_on_sums(self, state: State, number: int, sums: Sums) -> State:
+        stepped = {group: conform(sums.mean(group), self.layout) for group in sums.weights}
         return State(state.arrays | stepped, state.data)
 
 

@@ -2,7 +2,7 @@ from flwr.serverapp import strategy as flower
 from pydantic import Field
 
 from fedskew_server.strategies.base import StrategyParams
-from fedskew_server.strategies.flower import FlowerStrategy
+from fedskew_server.strategies.flower import ServerOptimizer
 
 
 class FedAdagradParams(StrategyParams):
@@ -11,7 +11,7 @@ class FedAdagradParams(StrategyParams):
     tau: float = Field(1e-3, gt=0, le=1)
 
 
-class FedAdagrad(FlowerStrategy):
+class FedAdagrad(ServerOptimizer):
     """The mean update as a gradient for Adagrad on the server (Reddi et al., ICLR 2021).
 
     Its steps only ever shrink, so it can stall in long runs.
@@ -19,6 +19,7 @@ class FedAdagrad(FlowerStrategy):
 
     name = "fedadagrad"
     parameters = FedAdagradParams
+    carries = {"m_t": "dict", "v_t": "dict"}
 
     def build(self) -> flower.FedAvg:
         return flower.FedAdagrad(eta=self.params.server_lr, tau=self.params.tau)

@@ -2,7 +2,7 @@ from flwr.serverapp import strategy as flower
 from pydantic import Field
 
 from fedskew_server.strategies.base import StrategyParams
-from fedskew_server.strategies.flower import FlowerStrategy
+from fedskew_server.strategies.flower import ServerOptimizer
 
 
 class FedAdamParams(StrategyParams):
@@ -14,7 +14,7 @@ class FedAdamParams(StrategyParams):
     """Added to the root of the second moment."""
 
 
-class FedAdam(FlowerStrategy):
+class FedAdam(ServerOptimizer):
     """The mean update as a gradient for Adam on the server (Reddi et al., ICLR 2021).
 
     It starts more slowly than FedAvg, and is sensitive to the server's rate.
@@ -22,6 +22,7 @@ class FedAdam(FlowerStrategy):
 
     name = "fedadam"
     parameters = FedAdamParams
+    carries = {"m_t": "dict", "v_t": "dict"}
 
     def build(self) -> flower.FedAvg:
         params = self.params

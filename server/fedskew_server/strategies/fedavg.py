@@ -1,12 +1,7 @@
-from flwr.serverapp import strategy as flower
-
-from fedskew_server.strategies.flower import FlowerStrategy
+from fedskew_server.strategies.base import Strategy
 
 
-class FedAvg(FlowerStrategy):
+class FedAvg(Strategy):
     """The mean of the clients' models, weighted by their rows (McMahan et al., AISTATS 2017)."""
 
     name = "fedavg"
-
-    def build(self) -> flower.FedAvg:
-        return flower.FedAvg()

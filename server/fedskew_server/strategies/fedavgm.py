@@ -2,7 +2,7 @@ from flwr.serverapp import strategy as flower
 from pydantic import Field
 
 from fedskew_server.strategies.base import StrategyParams
-from fedskew_server.strategies.flower import FlowerStrategy
+from fedskew_server.strategies.flower import ServerOptimizer
 
 
 class FedAvgMParams(StrategyParams):
@@ -11,7 +11,7 @@ class FedAvgMParams(StrategyParams):
     server_lr: float = Field(1.0, gt=0, le=100)
 
 
-class FedAvgM(FlowerStrategy):
+class FedAvgM(ServerOptimizer):
     """FedAvg with momentum on the server (Hsu, Qi and Brown, 2019).
 
     It steadies rounds that sample few clients, and can overshoot in short runs.
@@ -19,6 +19,7 @@ class FedAvgM(FlowerStrategy):
 
     name = "fedavgm"
     parameters = FedAvgMParams
+    carries = {"momentum_vector": "list"}
 
     def build(self) -> flower.FedAvg:
         return flower.FedAvgM(

@@ -16,3 +16,4 @@ class FedLC(Strategy):
     name = "fedlc"
     parameters = FedLCParams
     hook = "fedlc"
+    needs_classes = "it calibrates the logits of classes"

@@ -1,9 +1,9 @@
 from flwr.serverapp import strategy as flower
 
-from fedskew_server.strategies.flower import FlowerStrategy
+from fedskew_server.strategies.flower import Aggregator
 
 
-class FedMedian(FlowerStrategy):
+class FedMedian(Aggregator):
     """Each weight's median over the clients (Yin et al., ICML 2018).
 
     It withstands a minority of bad clients. It ignores their sizes, and under label skew it
@@ -11,7 +11,6 @@ class FedMedian(FlowerStrategy):
     """
 
     name = "fedmedian"
-    averages = False
     takes_topk = False
 
     def build(self) -> flower.FedAvg:

@@ -1,7 +1,8 @@
-from collections.abc import Iterator
+import numpy as np
 
 from fedskew_common.models.state import State
-from fedskew_server.strategies.base import Mean, Strategy, Update, conform, parameters_of
+from fedskew_server.federation.sums import Sums, Term, Terms
+from fedskew_server.strategies.base import Strategy, Update, conform, parameters_of
 
 
 class FedNova(Strategy):
@@ -12,20 +13,21 @@ class FedNova(Strategy):
 
     name = "fednova"
 
-    def step(self, state: State, number: int, updates: Iterator[Update]) -> State:
-        old = state.arrays["model"]
-        names = [tensor.name for tensor in parameters_of(self.layout)]
-        plain, per_step, effective = Mean(), Mean(), 0.0
-        for update in updates:
-            steps = self._weighted_steps(update.steps)
-            plain.add(
-                {k: array for k, array in update.model.items() if k not in names}, update.rows
-            )
-            per_step.add({k: (update.model[k] - old[k]) / steps for k in names}, update.rows)
-            effective += update.rows * steps
-        effective /= per_step.weight
-        moved = {name: old[name] + effective * mean for name, mean in per_step.value().items()}
-        return State({"model": conform(plain.value() | moved, self.layout)})
+    def terms(self, state: State, update: Update) -> Terms:
+        old, steps = state.arrays["model"], self._weighted_steps(update.steps)
+        names = {tensor.name for tensor in parameters_of(self.layout)}
+        buffers = {name: array for name, array in update.model.items() if name not in names}
+        per_step = {name: (update.model[name] - old[name]) / steps for name in names}
+        return {
+            "buffers": Term(buffers, update.rows),
+            "per step": Term(per_step, update.rows),
+            "steps": Term({"steps": np.array(steps)}, update.rows),
+        }
+
+    def step_on_sums(self, state: State, number: int, sums: Sums) -> State:
+        old, steps = state.arrays["model"], sums.mean("steps")["steps"]
+        moved = {name: old[name] + steps * mean for name, mean in sums.mean("per step").items()}
+        return State({"model": conform(sums.mean("buffers") | moved, self.layout)})
 
     def _weighted_steps(self, steps: int) -> float:
         """How many times a constant gradient would have been applied, given momentum."""

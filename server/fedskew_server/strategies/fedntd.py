@@ -18,3 +18,4 @@ class FedNTD(Strategy):
     name = "fedntd"
     parameters = FedNTDParams
     hook = "fedntd"
+    needs_classes = "it distils the classes that a row is not"

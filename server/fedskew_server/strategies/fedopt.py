@@ -2,7 +2,7 @@ from flwr.serverapp import strategy as flower
 from pydantic import Field
 
 from fedskew_server.strategies.base import StrategyParams
-from fedskew_server.strategies.flower import FlowerStrategy
+from fedskew_server.strategies.flower import ServerOptimizer
 
 
 class FedOptParams(StrategyParams):
@@ -10,7 +10,7 @@ class FedOptParams(StrategyParams):
     """At 1 this is FedAvg."""
 
 
-class FedOpt(FlowerStrategy):
+class FedOpt(ServerOptimizer):
     """The mean update as a gradient for SGD on the server (Reddi et al., ICLR 2021).
 
     Flower's class of this name takes no step of its own, so its FedAvgM does, without momentum.

@@ -1,8 +1,6 @@
-from flwr.serverapp import strategy as flower
 from pydantic import Field
 
-from fedskew_server.strategies.base import StrategyParams
-from fedskew_server.strategies.flower import FlowerStrategy
+from fedskew_server.strategies.base import Strategy, StrategyParams
 
 
 class FedProxParams(StrategyParams):
@@ -10,7 +8,7 @@ class FedProxParams(StrategyParams):
     """The pull toward the global model."""
 
 
-class FedProx(FlowerStrategy):
+class FedProx(Strategy):
     """FedAvg, with each client pulled toward the global model (Li et al., MLSys 2020).
 
     The pull is mu/2 * ||w - w_global||^2. A large mu slows learning on any data.
@@ -19,6 +17,3 @@ class FedProx(FlowerStrategy):
     name = "fedprox"
     parameters = FedProxParams
     hook = "fedprox"
-
-    def build(self) -> flower.FedAvg:
-        return flower.FedProx(proximal_mu=self.params.mu)

@@ -1,14 +1,15 @@
 from flwr.serverapp import strategy as flower
 
 from fedskew_server.strategies.fedadam import FedAdamParams
-from fedskew_server.strategies.flower import FlowerStrategy
+from fedskew_server.strategies.flower import ServerOptimizer
 
 
-class FedYogi(FlowerStrategy):
+class FedYogi(ServerOptimizer):
     """Like FedAdam, with a second moment that changes more slowly (Reddi et al., ICLR 2021)."""
 
     name = "fedyogi"
     parameters = FedAdamParams
+    carries = {"m_t": "dict", "v_t": "dict"}
 
     def build(self) -> flower.FedAvg:
         params = self.params

@@ -1,6 +1,6 @@
 from pydantic import Field
 
-from fedskew_common.specs import LocalTraining
+from fedskew_common.queries.training import LocalTraining
 from fedskew_server.strategies.base import Strategy, StrategyParams
 
 

@@ -1,7 +1,6 @@
-from collections.abc import Iterator
-
 from fedskew_common.models.state import State
 from fedskew_common.models.weights import Layout
+from fedskew_server.federation.sums import Sums, Terms
 from fedskew_server.strategies.base import Strategy, Update
 
 
@@ -15,6 +14,8 @@ class Local(Strategy):
     def returns(self) -> dict[str, Layout]:
         return {}
 
-    def step(self, state: State, number: int, updates: Iterator[Update]) -> State:
-        list(updates)
+    def terms(self, state: State, update: Update) -> Terms:
+        return {}
+
+    def step_on_sums(self, state: State, number: int, sums: Sums) -> State:
         return state

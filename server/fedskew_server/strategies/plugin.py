@@ -1,14 +1,17 @@
 """A researcher's own strategy, as one of ours."""
 
 import inspect
+from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+from flwr.app import ArrayRecord
 from flwr.serverapp import strategy as flower
 from pydantic import create_model
 
 from fedskew_common.base.plugins import PluginError
 from fedskew_server.strategies.base import Strategy, StrategyParams
-from fedskew_server.strategies.flower import FlowerStrategy
+from fedskew_server.strategies.flower import Aggregator, Form
 
 # Sampling and record names are the loop's, so these would do nothing.
 _LOOPS_OWN = set(inspect.signature(flower.FedAvg).parameters)
@@ -30,8 +33,12 @@ def as_strategy(name: str, found: Any) -> type[Strategy]:
         and _field(parameter)
     }
 
-    class Adapted(FlowerStrategy):
-        averages = False
+    class Adapted(Aggregator):
+        def remembered(self, built: Any) -> tuple[Mapping[str, Form], dict[str, float]]:
+            """Nothing is known of this class, so its attributes are looked through."""
+            own = {key: value for key, value in vars(built).items() if key != "current_arrays"}
+            forms = {key: form for key, value in own.items() if (form := _form_of(value))}
+            return forms, {key: v for key, v in own.items() if isinstance(v, int | float)}
 
         def build(self) -> Any:
             return found(**self.params.model_dump(include=set(fields)))
@@ -39,6 +46,20 @@ def as_strategy(name: str, found: Any) -> type[Strategy]:
     Adapted.name = name
     Adapted.parameters = create_model(f"{found.__name__}Params", __base__=StrategyParams, **fields)
     return Adapted
+
+
+def _form_of(value: Any) -> Form | None:
+    arrays = np.ndarray | np.generic
+    match value:
+        case np.ndarray():
+            return "array"
+        case ArrayRecord():
+            return "record"
+        case list() if value and all(isinstance(item, arrays) for item in value):
+            return "list"
+        case dict() if value and all(isinstance(item, arrays) for item in value.values()):
+            return "dict"
+    return None
 
 
 def _field(parameter: inspect.Parameter) -> tuple[Any, Any] | None:

@@ -1,10 +1,9 @@
-from collections.abc import Iterator
-
 import numpy as np
 
 from fedskew_common.models.state import State
 from fedskew_common.models.weights import Layout, Weights
-from fedskew_server.strategies.base import Mean, Strategy, Update, conform, parameters_of
+from fedskew_server.federation.sums import Sums, Term, Terms
+from fedskew_server.strategies.base import Strategy, Update, conform, parameters_of
 
 
 class Scaffold(Strategy):
@@ -27,17 +26,17 @@ class Scaffold(Strategy):
     def returns(self) -> dict[str, Layout]:
         return {"model": self.layout, "control": parameters_of(self.layout)}
 
-    def step(self, state: State, number: int, updates: Iterator[Update]) -> State:
-        model, change = Mean(), Mean()
-        for update in updates:
-            model.add(update.model, update.rows)
-            change.add(update.arrays["control"], self.setting.rows[update.client])
-        share = change.weight / sum(self.setting.rows.values())
+    def terms(self, state: State, update: Update) -> Terms:
+        change = Term(update.arrays["control"], self.setting.rows[update.client])
+        return {**super().terms(state, update), "change": change}
+
+    def step_on_sums(self, state: State, number: int, sums: Sums) -> State:
+        share = sums.weights["change"] / sum(self.setting.rows.values())
         old = state.arrays["control"]
-        control = {name: old[name] + share * mean for name, mean in change.value().items()}
+        control = {name: old[name] + share * mean for name, mean in sums.mean("change").items()}
         return State(
             {
-                "model": conform(model.value(), self.layout),
+                "model": conform(sums.mean("model"), self.layout),
                 "control": conform(control, parameters_of(self.layout)),
             }
         )

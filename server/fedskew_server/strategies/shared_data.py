@@ -1,5 +1,6 @@
 from pydantic import Field
 
+from fedskew_common.task.schema import Task
 from fedskew_server.strategies.base import Strategy, StrategyParams
 
 
@@ -17,3 +18,9 @@ class SharedData(Strategy):
     name = "shared-data"
     parameters = SharedDataParams
     hook = "shared-data"
+
+    @classmethod
+    def objection(cls, task: Task) -> str | None:
+        if task.labels.rows_stand_alone:
+            return None
+        return f"it mixes in public rows, and the loss for {task.target} compares only a site's own"

@@ -2,7 +2,7 @@ from flwr.serverapp import strategy as flower
 from pydantic import Field
 
 from fedskew_server.strategies.base import StrategyParams
-from fedskew_server.strategies.flower import FlowerStrategy
+from fedskew_server.strategies.flower import Aggregator
 
 
 class TrimmedMeanParams(StrategyParams):
@@ -10,12 +10,11 @@ class TrimmedMeanParams(StrategyParams):
     """The share of clients cut from each end, rounded down."""
 
 
-class TrimmedMean(FlowerStrategy):
+class TrimmedMean(Aggregator):
     """Each weight's mean without its extremes (Yin et al., ICML 2018). It ignores sizes."""
 
     name = "trimmed-mean"
     parameters = TrimmedMeanParams
-    averages = False
     takes_topk = False
 
     def build(self) -> flower.FedAvg:

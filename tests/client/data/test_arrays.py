@@ -58,13 +58,13 @@ def test_an_npz_is_fitted_to_a_given_task(tmp_path):
         ({"x": np.array([{}] * 8)}, "objects"),
         ({"y": Y[:5]}, "8 rows"),
         ({"y": Y - 1}, r"y\[0\] is -1"),
-        ({"y": Y + 0.5}, "whole"),
+        ({"y": Y + 0.5, "classes": ["a", "b", "c"]}, "whole"),
         ({"y": Y * 10**9}, "9,999"),
         ({"y": np.ones((8, 3))}, "Multi-label"),
         ({"classes": ["a"]}, "1 names"),
         ({"x_train": X, "y_train": Y}, "x_test"),
         ({"x_train": X, "y_train": Y, "x_test": X[:0], "y_test": Y[:0]}, "no test rows"),
-        ({"version": 2}, "Upgrade"),
+        ({"version": 3}, "Upgrade"),
     ],
 )
 def test_bad_arrays_name_the_cause(tmp_path, arrays, said):

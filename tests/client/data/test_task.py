@@ -4,7 +4,8 @@ import pytest
 
 from fedskew_client.data import draft_task, federation_task, find_shards, read_shard
 from fedskew_common.base.errors import InputError, ShardError, TaskMismatch
-from fedskew_common.task.schema import Column, Reading, Task, fold, load_task, save_task
+from fedskew_common.base.text import fold
+from fedskew_common.task.schema import Column, Reading, Task, load_task, save_task
 
 TABLE = {"kind": "table", "label": "y", "classes": [0, 1], "columns": [{"name": "n"}]}
 
@@ -133,11 +134,18 @@ def test_stray_text_among_numbers_is_an_error_not_a_category(tmp_path):
 
 @pytest.mark.parametrize(
     ("label", "said"),
-    [(None, "--label.*'y', 'n'"), ("n", "bin this"), ("y,n", "Multi-label"), ("m", "Multi-label")],
+    [
+        (None, "--label.*'y', 'n'"),
+        ("w", "--target number"),
+        ("y,n", "Multi-label"),
+        ("m", "Multi-label"),
+    ],
 )
 def test_labels_that_are_not_one_class_are_refused(tmp_path, label, said):
     with pytest.raises(InputError, match=said):
-        draft_task([site(tmp_path, m=["flu", "cold", "flu; cold", "flu"] * 25)], label)
+        draft_task(
+            [site(tmp_path, m=["flu", "cold", "flu; cold", "flu"] * 25, w=range(100))], label
+        )
 
 
 def test_one_odd_site_does_not_stop_the_federation(tmp_path):

@@ -4,25 +4,22 @@ import json
 
 from flwr.app import Context, Message, RecordDict
 
-from fedskew_client.app import client_app
+from fedskew_client.app import SiteApp
 from fedskew_client.guard.audit import AUDIT_FILE
 from fedskew_client.guard.policy import Policy
-from fedskew_common.queries.messages import Evaluate, Initialize, Setup
+from fedskew_common.queries.base import Setup
+from fedskew_common.queries.models import Evaluate, Initialize
 from fedskew_common.wire.flower_internals import allow_messages, assign_id
 from fedskew_common.wire.records import body_of, pack, to_record
-from fedskew_server.federation.federation import Federation
-from fedskew_server.grid.memory import MemoryGrid
-from fedskew_server.jobs.protocol import Assignment, run_to_end
-from fedskew_server.jobs.registry import steps_of
+from tests.support import run_apps
 
 SETUP = Setup(job="measure")
 
 
 def run(sites, spec, **policy):
     """The first site has the policy."""
-    apps = [client_app(sites[0], policy=Policy(**policy)), *map(client_app, sites[1:])]
-    federation = Federation(MemoryGrid(apps), spec)
-    return run_to_end(steps_of(federation, spec, Assignment("job"))).result
+    apps = [SiteApp(sites[0], policy=Policy(**policy)), *map(SiteApp, sites[1:])]
+    return run_apps(apps, spec).result
 
 
 def ask(site, request, weights=None, **policy):
@@ -30,12 +27,12 @@ def ask(site, request, weights=None, **policy):
     allow_messages()
     arrays = {"model": to_record(weights)} if weights else {}
     assign_id(message := Message(pack(request, arrays), 1, request.message_type))
-    reply = client_app(site, policy=Policy(**policy))(message, Context(1, 1, {}, RecordDict(), {}))
+    reply = SiteApp(site, policy=Policy(**policy))(message, Context(1, 1, {}, RecordDict(), {}))
     return reply.error.reason if reply.has_error() else body_of(reply, request.reply)
 
 
 def score(site, model_seed=0, **policy):
-    weights = site.initialize(Initialize(setup=SETUP, seed=model_seed))
+    weights = site.learner.initialize(Initialize(setup=SETUP, seed=model_seed))
     return ask(site, Evaluate(setup=SETUP), weights, **policy)
 
 

@@ -1,7 +1,7 @@
 import json
 
-from fedskew_client.guard.audit import audit
-from fedskew_common.queries.messages import Describe, Identify
+from fedskew_client.guard import audit
+from fedskew_common.queries.introduction import Describe, Identify
 from tests.client.guard.asking import SETUP, ask, audited
 
 

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 from fedskew_client.guard.noise import LEDGER_FILE, discrete_laplace
-from fedskew_common.specs import MeasureSpec, TrainSpec
+from fedskew_server.jobs.measure.spec import MeasureSpec
+from fedskew_server.jobs.train.spec import TrainSpec
 from tests.client.guard.asking import audited, run, score
 from tests.support import sites_of
 

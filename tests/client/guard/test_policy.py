@@ -6,10 +6,15 @@ import pytest
 
 from fedskew.inspection import inspect
 from fedskew_client.guard.audit import AUDIT_FILE
-from fedskew_client.guard.policy import Policy, load_policy
+from fedskew_client.guard.gate import load_policy
+from fedskew_client.guard.policy import Policy
 from fedskew_common.base.errors import InputError
-from fedskew_common.queries.messages import Describe, Evaluate, Train
-from fedskew_common.specs import LocalTraining, MeasureSpec, TrainSpec
+from fedskew_common.queries.introduction import Describe
+from fedskew_common.queries.models import Evaluate, Train
+from fedskew_common.queries.training import LocalTraining
+from fedskew_common.task.roles import Roles
+from fedskew_server.jobs.measure.spec import MeasureSpec
+from fedskew_server.jobs.train.spec import TrainSpec
 from tests.client.guard.asking import SETUP, ask, audited, run, score
 from tests.cluster import FEDSKEW
 from tests.support import sites_of, wait_until, write_blobs
@@ -24,7 +29,8 @@ def test_a_job_that_is_not_allowed_goes_on_without_the_site(sites):
     assert result.missing_reasons == {FIRST: "its policy does not allow train jobs"}
     assert FIRST not in result.by_client
     assert [entry["request"] for entry in audited(sites[0]) if "sent" in entry] == [
-        "query.identify"
+        "query.identify",
+        "query.abilities",
     ]
     assert run(sites, MEASURE, jobs=["measure"]).missing == []
 
@@ -69,8 +75,9 @@ def test_a_column_with_few_values_is_left_out_of_the_sums(tmp_path):
     x[1:, 1] = np.nan
     np.savez(tmp_path / "a.npz", x_train=x, y_train=np.arange(80) % 2, x_test=x, y_test=x[:, 0])
     (site,) = sites_of({"a": tmp_path / "a.npz"}, tmp_path)
-    assert ask(site, Describe(setup=SETUP)).column_sums.total == [80, 1]
-    sums = ask(site, Describe(setup=SETUP), min_rows=5).column_sums
+    assert ask(site, Describe(setup=SETUP), min_cell=1).column_sums.total == [80, 1]
+    assert ask(site, Describe(setup=SETUP), min_cell=1, min_rows=5).column_sums.total == [80, 0]
+    sums = ask(site, Describe(setup=SETUP)).column_sums
     assert (sums.count, sums.total, sums.squares) == ([80, 0], [80, 0], [80, 0])
 
 
@@ -83,10 +90,10 @@ def test_a_withheld_label_number_is_a_warning_and_no_niro(sites):
 def test_inspect_applies_the_policy(tmp_path):
     shard, file = write_blobs(tmp_path)[FIRST], tmp_path / "policy.toml"
     file.write_text("label_number = false")
-    assert inspect(shard, None, None, "auto", file).leaves.concentration is None
+    assert inspect(shard, None, Roles(), "auto", file).leaves.concentration is None
     file.write_text("min_rows = 1000")
     with pytest.raises(InputError, match="would refuse every job"):
-        inspect(shard, None, None, "auto", file)
+        inspect(shard, None, Roles(), "auto", file)
 
 
 def test_a_policy_as_notepad_saves_it(tmp_path):

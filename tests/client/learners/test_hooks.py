@@ -10,10 +10,15 @@ from torch import nn
 from fedskew_client.learners.torch.batches import Examples, Inputs
 from fedskew_client.learners.torch.hooks import find_hook
 from fedskew_client.learners.torch.models import weights_of
-from fedskew_client.learners.torch.training import train
-from fedskew_common.specs import LocalTraining
+from fedskew_client.learners.torch.objectives.classes import CrossEntropy
+from fedskew_client.learners.torch.training import train as train_by
+from fedskew_common.queries.training import LocalTraining
 
 ONE_STEP = LocalTraining(epochs=1, lr=1, momentum=0)
+
+
+def train(hook, examples, local, seed):
+    return train_by(hook, examples, CrossEntropy(), local, seed)
 
 
 def examples(labels, classes=2):

@@ -5,7 +5,7 @@ import torch
 
 from fedskew_client.learners.torch.models import build_model
 from fedskew_client.learners.torch.optimizers import Optimizer
-from fedskew_common.specs import LocalTraining
+from fedskew_common.queries.training import LocalTraining
 from fedskew_common.task.schema import Task
 
 

@@ -9,8 +9,8 @@ from fedskew_client.data import draft_task, find_shards
 from fedskew_common.base.errors import InputError, JobError, ShardError
 from fedskew_common.base.plugins import PluginError, find_plugins, load_plugin
 from fedskew_common.models.weights import SavedModel
-from fedskew_common.specs import TrainSpec
 from fedskew_common.task.schema import Reading, Task
+from fedskew_server.jobs.train.spec import TrainSpec
 from tests.helpers import COLOURS, train, write_pictures
 from tests.support import run_in_memory, sites_of, write_blobs
 

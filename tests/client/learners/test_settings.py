@@ -8,7 +8,7 @@ from sklearn.metrics import roc_auc_score
 import fedskew
 from fedskew_client.data import read_shard
 from fedskew_client.learners.torch.models import build_model, load_weights
-from fedskew_common.specs import MeasureSpec
+from fedskew_server.jobs.measure.spec import MeasureSpec
 from tests.helpers import train
 from tests.support import run_in_memory, sites_of, write_blobs
 

@@ -2,7 +2,12 @@
 
 import numpy as np
 
-from fedskew_common.stats.skew import Evidence, Report, Site, concentration, effective_groups
+from fedskew_common.stats.errors import effective_groups
+from fedskew_common.stats.skew import diagnosis
+from fedskew_common.stats.skew.accuracies.comparison import Accuracies
+from fedskew_common.stats.skew.accuracies.evidence import Evidence, Reported
+from fedskew_common.stats.skew.comparison import Sample
+from fedskew_common.stats.skew.metrics import concentration
 
 
 def federation(
@@ -42,9 +47,9 @@ def federation(
         accuracy = (right.mean(axis=1) + rng.laplace(0, scale, origins)).clip(0, 1)
         units = effective_groups(groups) if count_groups else len(labels)
         label_number = None if scale else concentration(counts)
-        sites.append(Site(name(client), len(train), len(labels), units, label_number))
+        sites.append(Sample(name(client), len(train), len(labels), units, label_number))
         for origin in range(origins):
-            reports[name(origin)][name(client)] = Report(
+            reports[name(origin)][name(client)] = Reported(
                 accuracy[origin], None if scale else balanced[origin], scale
             )
     return Evidence(sites, classes, reports)
@@ -58,3 +63,7 @@ def transfer(membership, within=0.9, across=0.3):
     """Recall for clients whose models work only on clients with the same number."""
     membership = np.asarray(membership)
     return np.where(membership[:10, None] == membership, within, across)[:, :, None]
+
+
+def diagnose(evidence, seed):
+    return diagnosis.diagnose(Accuracies.of(evidence), seed)

@@ -3,10 +3,9 @@
 import numpy as np
 import pytest
 
-from fedskew_common.stats.skew import diagnose
-from fedskew_common.stats.skew.evidence import Matrix
-from fedskew_common.stats.skew.signals import LEVEL, Signals
-from tests.common.stats.simulated import federation, transfer
+from fedskew_common.stats.skew.accuracies.comparison import Accuracies
+from fedskew_common.stats.skew.signals import LEVEL
+from tests.common.stats.simulated import diagnose, federation, transfer
 
 UNEQUAL = [3, 5, 8, 15, 30, 60, 100, 300, 1000, 2000]
 EVEN = np.full(10, 0.1)
@@ -24,8 +23,8 @@ IDENTICAL = {
 
 
 def alarm_rate(repeats, **settings):
-    matrices = [Matrix.of(federation(seed, **settings)) for seed in range(repeats)]
-    return np.mean([Signals.of(m, m.everyone).p_value <= LEVEL for m in matrices])
+    matrices = [Accuracies.of(federation(seed, **settings)) for seed in range(repeats)]
+    return np.mean([m.signals(m.everyone).p_value <= LEVEL for m in matrices])
 
 
 @pytest.mark.parametrize("case", IDENTICAL)

@@ -7,8 +7,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fedskew_common.base.errors import JobError
-from fedskew_common.stats.skew import Evidence, Report, Site, concentration, diagnose, niro
-from tests.common.stats.simulated import federation, name, transfer
+from fedskew_common.stats.skew.accuracies.evidence import Evidence, Reported
+from fedskew_common.stats.skew.comparison import Sample
+from fedskew_common.stats.skew.metrics import concentration, niro
+from tests.common.stats.simulated import diagnose, federation, name, transfer
 
 TEN = [300] * 10
 EVEN = np.full(10, 0.1)
@@ -21,13 +23,13 @@ def diagnosed(*args, **settings):
 
 def test_by_hand():
     counts = {"a": [90, 10], "b": [100, 100], "c": [0, 400]}
-    sites = [Site(n, sum(c) - 50, 50, 50, concentration(c)) for n, c in counts.items()]
+    sites = [Sample(n, sum(c) - 50, 50, 50, concentration(c)) for n, c in counts.items()]
     accuracy = {
         "a": {"a": 0.7, "b": 0.6, "c": 0.5},
         "b": {"a": 0.8, "b": 0.8, "c": 0.8},
         "c": {"a": 0.1, "c": 0.9},
     }
-    reports = {o: {c: Report(value) for c, value in row.items()} for o, row in accuracy.items()}
+    reports = {o: {c: Reported(value) for c, value in row.items()} for o, row in accuracy.items()}
     found = diagnose(Evidence(sites, 2, reports), 0)
     assert found.by_origin == pytest.approx({"a": 1 / 3, "b": 0, "c": 1.6})
     assert found.dataskew == pytest.approx(1 / 3)
@@ -160,8 +162,8 @@ def any_evidence(draw):
     for client in range(draw(st.integers(2, 8))):
         rows = draw(sizes)
         units = draw(st.floats(1, rows))
-        sites.append(Site(name(client), draw(sizes), rows, units, draw(st.none() | fraction)))
-    report = st.builds(Report, fraction, st.none() | fraction, st.sampled_from([0, 0, 1e-9, 1e3]))
+        sites.append(Sample(name(client), draw(sizes), rows, units, draw(st.none() | fraction)))
+    report = st.builds(Reported, fraction, st.none() | fraction, st.sampled_from([0, 0, 1e-9, 1e3]))
     names = st.sampled_from([site.name for site in sites])
     rows = st.dictionaries(names, report, min_size=2)
     return Evidence(

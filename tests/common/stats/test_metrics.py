@@ -6,7 +6,8 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from fedskew_common.base.errors import InputError
-from fedskew_common.stats.skew import concentration, dataskew, effective_groups, niro, paper_advice
+from fedskew_common.stats.errors import effective_groups
+from fedskew_common.stats.skew.metrics import concentration, dataskew, niro, paper_advice
 
 seeded = settings(derandomize=True, deadline=None, max_examples=100)
 accuracy_lists = st.lists(st.floats(0, 1, allow_subnormal=False), min_size=1, max_size=30)

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from sklearn import metrics
 
 from fedskew_common.stats.scaling import ColumnSums, Scaling
-from fedskew_common.task.scores import score
+from fedskew_common.task.targets.classes import class_scores
 
 quick = settings(derandomize=True, max_examples=40, deadline=None)
 
@@ -16,7 +16,7 @@ quick = settings(derandomize=True, max_examples=40, deadline=None)
 @given(st.lists(st.tuples(st.integers(0, 3), st.integers(0, 3)), min_size=1, max_size=30))
 def test_scores_equal_scikit_learns(pairs):
     truth, predicted = np.array(pairs).T
-    ours = score(truth, predicted)
+    ours = class_scores(truth, predicted)
     with warnings.catch_warnings(action="ignore"):
         assert ours.accuracy == pytest.approx(metrics.accuracy_score(truth, predicted))
         assert ours.f1 == pytest.approx(metrics.f1_score(truth, predicted, average="macro"))
@@ -31,7 +31,7 @@ def test_scores_equal_scikit_learns(pairs):
 def test_auroc_equals_scikit_learns_with_ties(pairs):
     truth, margins = np.array(pairs).T
     expected = pytest.approx(metrics.roc_auc_score(truth, margins)) if np.ptp(truth) else None
-    assert score(truth, (margins > 0).astype(int), margins=margins).auroc == expected
+    assert class_scores(truth, (margins > 0).astype(int), margins=margins).auroc == expected
 
 
 def test_scaling_skips_missing_values_and_spares_constant_columns():

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from fedskew_common.models.state import State
 from fedskew_common.models.weights import Tensor, weights_sha256
-from fedskew_common.queries.messages import Identity
+from fedskew_common.queries.introduction import Identity
 from fedskew_common.wire import frames
 from fedskew_common.wire.flower_internals import allow_messages, assign_id, deserialise, serialise
 from fedskew_common.wire.records import body_of, from_record, pack, to_record

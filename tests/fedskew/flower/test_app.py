@@ -10,14 +10,15 @@ from fedskew import InputError, JobError, LocalFederation, MeasureSpec
 from fedskew.flower.client import app
 from fedskew.flower.config import RunConfig, job_spec
 from fedskew.lab.partition.folder import partition
-from fedskew_client.app import client_app
+from fedskew_client.app import SiteApp
 from fedskew_common.models.weights import SavedModel, weights_sha256
-from fedskew_common.queries.messages import Describe, Setup
-from fedskew_common.specs import SPECS
+from fedskew_common.queries.base import Setup
+from fedskew_common.queries.introduction import Describe
 from fedskew_common.wire.flower_internals import allow_messages
 from fedskew_common.wire.records import pack
 from fedskew_server.federation.federation import Federation
 from fedskew_server.grid.memory import MemoryGrid
+from fedskew_server.jobs.registry import job_specs
 from tests.runtimes import APP, SuperLink
 from tests.support import sites_of, write_blobs
 
@@ -73,9 +74,9 @@ def test_flowers_simulation_measures_and_trains_as_our_server_does(tmp_path, sha
 
 
 def test_the_app_declares_every_setting_and_changes_no_default():
-    names = {name for spec in SPECS.values() for name in spec.model_fields} - {"kind"}
+    names = {name for spec in job_specs().values() for name in spec.model_fields} - {"kind"}
     assert set(DECLARED) == {n.replace("_", "-") for n in names | RunConfig.model_fields.keys()}
-    for job, spec in SPECS.items():
+    for job, spec in job_specs().items():
         assert job_spec(DECLARED | {"job": job, "out": "/out"}) == spec()
     given = {"job": "train", "out": "/out", "params": "mu=0.1 'exclude=St Mary'"}
     assert job_spec(DECLARED | given).params == {"mu": "0.1", "exclude": "St Mary"}
@@ -114,7 +115,7 @@ def test_a_node_keeps_its_policy_and_its_paths_to_itself(tmp_path, shards):
 
 def test_two_nodes_of_one_name_are_not_taken_for_one(tmp_path):
     (site,) = sites_of(write_blobs(tmp_path, clients=1), tmp_path)
-    grid = MemoryGrid([client_app(site)] * 2)
+    grid = MemoryGrid([SiteApp(site)] * 2)
     federation = Federation(grid, MeasureSpec(wait=0))
     with pytest.raises(JobError, match="node 2: another node is called client-00"):
         federation.gather(2)

@@ -10,6 +10,7 @@ import torch
 import fedskew
 from fedskew.local.sites import local_sites
 from fedskew_client.data import read_shard
+from fedskew_common.task.roles import Roles
 from tests.helpers import documented, train, write_tables
 
 
@@ -78,7 +79,7 @@ def test_arrays_may_be_tensors_or_lists_with_labels_as_text(tmp_path):
         1: (x, pd.Series(["pear", "fig"] * 4)),
         2: (x.tolist(), ["pear"] * 8, x, ["apple"] * 8),
     }
-    paths, _ = local_sites(sites, None, None, tmp_path)
+    paths, _ = local_sites(sites, Roles(), None, tmp_path)
     first, second = read_shard(paths["1"]), read_shard(paths["2"])
     assert first.task == second.task
     assert first.task.classes == ["apple", "fig", "pear"]

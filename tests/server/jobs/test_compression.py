@@ -8,7 +8,7 @@ from hypothesis.extra.numpy import arrays
 from fedskew import InputError, TrainSpec
 from fedskew_client.learners.torch.compressor import Compressor
 from fedskew_common.models.weights import Tensor
-from fedskew_common.queries.messages import Compression
+from fedskew_common.queries.models import Compression
 from fedskew_common.wire.compression import CHANGE, Coding, EightBit, TopK
 from fedskew_server.jobs.registry import check_spec
 from fedskew_server.strategies import STRATEGIES

@@ -2,10 +2,14 @@ import numpy as np
 import pytest
 
 from fedskew_common.base.errors import JobError
-from fedskew_common.specs import MeasureSpec, TrainSpec
-from fedskew_common.wire.records import request_of
+from fedskew_server.jobs.measure.spec import MeasureSpec
+from fedskew_server.jobs.train.spec import TrainSpec
 from fedskew_server.strategies import STRATEGIES
-from tests.support import resumed_after, run_in_memory, sites_of, write_blobs
+from tests.support import request_of, resumed_after, run_in_memory, sites_of, write_blobs
+
+
+def failing(*_):
+    return 1 / 0
 
 
 @pytest.fixture
@@ -84,20 +88,20 @@ def test_large_federations_sample_ten_origins_by_seed(tmp_path):
 
 def test_a_lost_origin_costs_only_itself(sites):
     whole = run_in_memory(sites, MeasureSpec(min_steps=20)).result
-    sites[1].train = lambda *_: 1 / 0
+    sites[1].learner.train = failing
     result = run_in_memory(sites, MeasureSpec(min_steps=20)).result
     assert result.accuracy == {o: row for o, row in whole.accuracy.items() if o != "client-01"}
     assert result.missing_reasons == {"client-01": "it failed with ZeroDivisionError; see its log"}
 
 
 def test_a_failing_client_is_still_scored_and_another_stands_in(sites):
-    sites[1].train = lambda *_: 1 / 0
+    sites[1].learner.train = failing
     result = run_in_memory(sites, TrainSpec(rounds=8, epochs=1, fraction=0.25)).result
     assert [played.trained for played in result.rounds] == [1] * 8
     assert ["client-01"] in [played.missing for played in result.rounds]
     assert len(run_in_memory(sites, TrainSpec(rounds=1)).result.by_client) == 4
     for site in sites:
-        site.train = lambda *_: 1 / 0
+        site.learner.train = failing
     with pytest.raises(JobError, match="ZeroDivisionError"):
         run_in_memory(sites, TrainSpec(fraction=0.25))
 

@@ -3,14 +3,14 @@ import pytest
 import torch
 
 from fedskew import InputError
-from fedskew_client.learners.torch.placing import score_groups
-from fedskew_client.learners.torch.prediction import open_model
+from fedskew_client.learners.saved import open_model, score_groups
 from fedskew_common.base.names import join_names, kept_model, split_names
-from fedskew_common.queries.messages import Evaluate, Setup, Train
-from fedskew_common.specs import RecommendSpec, TrainSpec
-from fedskew_common.wire.records import request_of
+from fedskew_common.queries.base import Setup
+from fedskew_common.queries.models import Evaluate, Train
+from fedskew_server.jobs.recommend.spec import RecommendSpec
 from fedskew_server.jobs.registry import check_spec
-from tests.support import CPU, resumed_after, run_in_memory, sites_of, write_blobs
+from fedskew_server.jobs.train.spec import TrainSpec
+from tests.support import CPU, request_of, resumed_after, run_in_memory, sites_of, write_blobs
 
 RUN = {"rounds": 12, "epochs": 4}
 
@@ -54,12 +54,12 @@ def test_validation_rows_are_apart_from_the_rows_trained_on(tmp_path):
     setup = Setup(job="train")
 
     def rows(*which):
-        examples = site._examples(setup, *which)
+        examples = site.learner._examples(site, setup, *which)
         x, _ = next(examples.batches(torch.arange(len(examples.labels)), 1000))
         return set(map(tuple, x.tolist()))
 
     kept, held = rows("train", True), rows("validation", True)
-    assert (len(held), kept & held, kept | held) == (30, set(), rows("train"))
+    assert (len(held), kept & held, kept | held) == (30, set(), rows("train", False))
 
 
 def test_conflicting_groups_get_their_own_models_only_when_asked(tmp_path):
@@ -88,7 +88,7 @@ def test_clustering_finds_planted_groups_and_places_a_new_site(strategy, tmp_pat
     assert outcome.result.accuracy > plain.accuracy + 0.15
     for name, model in outcome.models.items():
         model.save(tmp_path / f"{name}.safetensors")
-    best = next(iter(score_groups(tmp_path, paths["client-06"], None, CPU)))
+    best = next(iter(score_groups(tmp_path, paths["client-06"], None, CPU)[1]))
     assert "client-01" in outcome.result.models[best]
 
 
@@ -111,13 +111,13 @@ def test_selection_and_exclusion_decide_who_trains(tmp_path):
 
     assert "client-01" not in trainers(exclude="client-01")
     assert trainers(selection="loss").count("client-01") >= 4
-    train = sites[2].train
+    train = sites[2].learner.train
 
     def slowly(*arguments):
         trained, arrays = train(*arguments)
         return trained.model_copy(update={"seconds": 999}), arrays
 
-    sites[2].train = slowly
+    sites[2].learner.train = slowly
     assert trainers(selection="speed").count("client-02") == 1
     absent = TrainSpec(params={"exclude": "client-99"}, rounds=1)
     assert "client-99" in run_in_memory(sites, absent).result.warnings[0]

@@ -6,7 +6,7 @@ import pytest
 from fedskew_common.base.errors import InputError, JobError
 from fedskew_common.models.state import State
 from fedskew_common.models.weights import Tensor
-from fedskew_common.specs import LocalTraining
+from fedskew_common.queries.training import LocalTraining
 from fedskew_server.jobs.train.divergence import Divergence
 from fedskew_server.strategies import find_strategy
 from fedskew_server.strategies.base import Setting, Update

@@ -1,4 +1,4 @@
-"""The built-in models. Each is a function from a task to a module that gives logits."""
+"""The built-in models. Each is a function from a task to a module."""
 
 import math
 from collections.abc import Callable
@@ -27,7 +27,7 @@ def lenet(task: Task) -> nn.Module:
         *(nn.Conv2d(6, 16, 5), nn.MaxPool2d(2), nn.ReLU()),
         nn.Flatten(),
         *(nn.Linear(flat, 120), nn.ReLU(), nn.Linear(120, 84), nn.ReLU()),
-        nn.Linear(84, len(task.classes)),
+        nn.Linear(84, task.outputs),
     )
 
 
@@ -44,15 +44,23 @@ def cnn(task: Task) -> nn.Module:
         nn.init.kaiming_normal_(convolution.weight, nonlinearity="relu")
         layers += [convolution, nn.MaxPool2d(2, ceil_mode=True), nn.ReLU()]
         channels, height, width = filters, math.ceil(height / 2), math.ceil(width / 2)
-    return _channels_last(*layers, *_dense(channels * height * width, len(task.classes)))
+    return _channels_last(*layers, *_dense(channels * height * width, task.outputs))
 
 
 def mlp(task: Task) -> nn.Module:
-    return nn.Sequential(*_dense(math.prod(task.input_shape), len(task.classes)))
+    return nn.Sequential(*_dense(math.prod(task.input_shape), task.outputs))
 
 
 def logistic(task: Task) -> nn.Module:
-    return nn.Sequential(nn.Flatten(), nn.Linear(math.prod(task.input_shape), len(task.classes)))
+    return nn.Sequential(nn.Flatten(), nn.Linear(math.prod(task.input_shape), task.outputs))
+
+
+def linear(task: Task) -> nn.Module:
+    """Starts from zero, as a regression does: what it never learns is then no noise either."""
+    model = logistic(task)
+    for weight in model.parameters():
+        nn.init.zeros_(weight)
+    return model
 
 
 def _channels_last(*layers: nn.Module) -> nn.Module:
@@ -61,8 +69,8 @@ def _channels_last(*layers: nn.Module) -> nn.Module:
     return model
 
 
-def _dense(features: int, classes: int) -> list[nn.Module]:
-    return [nn.Flatten(), nn.Linear(features, 64), nn.ReLU(), nn.Linear(64, classes)]
+def _dense(features: int, outputs: int) -> list[nn.Module]:
+    return [nn.Flatten(), nn.Linear(features, 64), nn.ReLU(), nn.Linear(64, outputs)]
 
 
 def resnet18(task: Task, norm: Callable[[int], nn.Module] = nn.BatchNorm2d) -> nn.Module:
@@ -71,7 +79,7 @@ def resnet18(task: Task, norm: Callable[[int], nn.Module] = nn.BatchNorm2d) -> n
         raise Refusal("resnet18 needs images of 1 or 3 channels; try the model auto")
     import torchvision  # It takes seconds, which other models should not pay.
 
-    model: nn.Module = torchvision.models.resnet18(num_classes=len(task.classes), norm_layer=norm)
+    model: nn.Module = torchvision.models.resnet18(num_classes=task.outputs, norm_layer=norm)
     # A loader's tensors are normalised as their site sees fit.
     model.register_forward_pre_hook(_like_imagenet if task.kind == "image" else _in_colour)
     return model
@@ -93,6 +101,7 @@ BUILT_IN: dict[str, Callable[[Task], nn.Module]] = {
     "cnn": cnn,
     "mlp": mlp,
     "logistic": logistic,
+    "linear": linear,
     "resnet18": resnet18,
     # BatchNorm's statistics differ between skewed sites; GroupNorm keeps none (Hsieh et al., 2020).
     "resnet18-gn": partial(resnet18, norm=partial(nn.GroupNorm, 32)),

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from fedskew_client.learners.torch.run_state import RunStates
 from fedskew_common.models.weights import Layout, Weights
-from fedskew_common.queries.messages import Compression
+from fedskew_common.queries.models import Compression
 from fedskew_common.wire.compression import Coding, TopK
 
 

@@ -21,6 +21,12 @@ def choose_device(wish: str = "auto") -> torch.device:
     return device
 
 
+def device_for_worker(wish: str, number: int) -> str:
+    """Tries no device, which would leave a context on the first GPU."""
+    gpus = torch.cuda.device_count() if wish in ("auto", "cuda") else 0
+    return f"cuda:{number % gpus}" if gpus > 1 else wish
+
+
 def describe_device(device: torch.device) -> str:
     return (
         f"{device} ({torch.cuda.get_device_name(device)})" if device.type == "cuda" else str(device)

@@ -14,18 +14,13 @@ from numpy.typing import NDArray
 from torch.utils.data import DataLoader, IterableDataset, Subset
 
 from fedskew_client.data import Part, Rows, Shard
-from fedskew_client.data.contents import (
-    Contents,
-    listed,
-    multi_label,
-    number_groups,
-    unknown_class,
-)
-from fedskew_client.data.holdout import Numbers
+from fedskew_client.data.contents import Contents, number_groups
 from fedskew_client.data.limits import MAX_ARRAY_BYTES, MAX_ROWS, require_at_most
 from fedskew_common.base.errors import ShardError, TaskMismatch
 from fedskew_common.base.plugins import PluginError, find_plugins, load_plugin
-from fedskew_common.task.schema import Task, fold
+from fedskew_common.base.text import listed
+from fedskew_common.stats.arrays import Integers
+from fedskew_common.task.schema import Task
 
 _UNFIT = "its loader does not give what fedskew needs; see its log"
 
@@ -35,16 +30,16 @@ class DatasetRows:
     """Asks the Dataset for each batch, so that it can stream and augment."""
 
     dataset: Any
-    positions: Numbers
+    positions: Integers
     sha256: bytes = b""
 
     def __len__(self) -> int:
         return len(self.positions)
 
-    def __getitem__(self, positions: Numbers, /) -> NDArray[Any]:
+    def __getitem__(self, positions: Integers, /) -> NDArray[Any]:
         return np.stack([_row(self.dataset[int(at)]) for at in self.positions[positions]])
 
-    def subset(self, positions: Numbers) -> "DatasetRows":
+    def subset(self, positions: Integers) -> "DatasetRows":
         return replace(self, positions=self.positions[positions])
 
     def digest(self) -> bytes:
@@ -131,18 +126,15 @@ def _datasets(given: Any, who: str) -> list[Any]:
 
 
 def _part(dataset: Any, task: Task, path: Path) -> Part:
-    known, names = task.class_numbers(), _class_names(dataset) or task.classes
     digest, y, groups = hashlib.sha256(), [], []
     for at in range(len(dataset)):
         item, where = dataset[at], f"{path}, item {at}"
         digest.update(_checked_row(item, task, where).tobytes())
-        label = _label(item[1], names, where)
-        if fold(label) not in known:
-            raise unknown_class(where, label, task.classes)
-        y.append(known[fold(label)])
+        y.append(item[1])
         groups += [str(np.asarray(group).item()) for group in item[2:]]
+    labels = task.labels.from_items(y, _class_names(dataset), lambda at: f"{path}, item {at}")
     rows = _rows(dataset, task, path, digest.digest())
-    return Part(rows, np.array(y, dtype=np.int64), np.array(groups) if groups else None)
+    return Part(rows, labels, np.array(groups) if groups else None)
 
 
 def _class_names(dataset: Any) -> list[str]:
@@ -150,21 +142,6 @@ def _class_names(dataset: Any) -> list[str]:
     while isinstance(dataset, Subset):
         dataset = dataset.dataset
     return [str(name) for name in getattr(dataset, "classes", [])]
-
-
-def _label(label: Any, names: list[str], where: str) -> str:
-    if isinstance(label, str):
-        return label
-    number = np.asarray(label)
-    if number.size != 1:
-        raise multi_label(f"{where}: its label has {number.size} values")
-    if number.dtype.kind not in "biuf" or not 0 <= number.item() < len(names) or number.item() % 1:
-        raise TaskMismatch(
-            f"{where}: its label is {label!r}. Give a class's name, or its number from 0 to"
-            f" {len(names) - 1}.",
-            "its shard has a label that is not among the task's classes",
-        )
-    return names[int(number.item())]
 
 
 def _rows(dataset: Any, task: Task, path: Path, sha256: bytes = b"") -> Rows:

@@ -4,8 +4,10 @@ import inspect
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import torch
+from numpy.typing import NDArray
 from torch import nn
 
 from fedskew_client.learners.torch.architectures import BUILT_IN
@@ -24,19 +26,19 @@ def model_name(wish: str, task: Task) -> str:
     if wish != "auto":
         return wish
     if len(task.input_shape) != 3:
-        return "mlp"
+        return task.labels.table_model
     return "lenet" if task.input_shape[1:] in _LENET_SIZES else "cnn"
 
 
 def build_model(name: str, task: Task, seed: int = 0) -> nn.Module:
     """On the CPU, so that a seed gives the same weights whatever device trains them."""
     if name not in BUILT_IN:
-        return _own_model(name, task, seed)
+        return _taking_float32(_own_model(name, task, seed))
     seed_torch(seed)
     return BUILT_IN[name](task)
 
 
-def check_model(name: str, model: nn.Module, rows: torch.Tensor, classes: int) -> None:
+def check_model(name: str, model: nn.Module, rows: torch.Tensor, task: Task) -> None:
     """Try it on a few rows, so that a misfit stops a job at its start and says why."""
     with _scrubbed("its models cannot be listed"):
         shadowed = name in BUILT_IN and name in find_plugins("models")
@@ -48,14 +50,26 @@ def check_model(name: str, model: nn.Module, rows: torch.Tensor, classes: int) -
         logits = model.eval()(rows.cpu())
     if not isinstance(logits, torch.Tensor):
         gives = f"a {type(logits).__name__}"
-    elif logits.shape != (len(rows), classes):
+    elif logits.shape != (len(rows), task.outputs):
         gives = f"shape {tuple(logits.shape)} for {len(rows)} rows"
     else:
         return
-    raise Refusal(
-        f"its model {name!r} gives {gives}; it must give a tensor of logits, {classes} a row,"
-        " one for each class"
-    )
+    wanted = f"logits, {task.outputs} a row, one for each class"
+    wanted = wanted if task.classes else f"shape (rows, {task.outputs})"
+    raise Refusal(f"its model {name!r} gives {gives}; it must give a tensor of {wanted}")
+
+
+def _taking_float32(model: nn.Module) -> nn.Module:
+    """Rows and losses are float32, whatever a model in bfloat16 is within."""
+
+    def cast(value: Any, dtype: torch.dtype) -> Any:
+        return value.to(dtype) if torch.is_tensor(value) and value.is_floating_point() else value
+
+    types = [weight.dtype for weight in model.parameters()]
+    if torch.bfloat16 in types:
+        model.register_forward_pre_hook(lambda _, inputs: cast(inputs[0], types[0]))
+        model.register_forward_hook(lambda _, inputs, outputs: cast(outputs, torch.float32))
+    return model
 
 
 def _own_model(name: str, task: Task, seed: int) -> nn.Module:
@@ -95,15 +109,30 @@ def layout_of(model: nn.Module) -> Layout:
         Tensor(
             name=name,
             shape=tuple(tensor.shape),
-            dtype=str(tensor.dtype).removeprefix("torch."),
+            dtype=str(tensor.dtype).removeprefix("torch.").replace("bfloat16", "float32"),
             buffer=name not in parameters,
         )
         for name, tensor in model.state_dict().items()
     ]
 
 
+def as_array(tensor: torch.Tensor) -> NDArray[Any]:
+    """numpy has no bfloat16, so that travels as float32, which holds it exactly."""
+    return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).detach().cpu().numpy()
+
+
 def weights_of(model: nn.Module) -> Weights:
-    return {name: tensor.cpu().numpy() for name, tensor in model.state_dict().items()}
+    return {name: as_array(tensor) for name, tensor in model.state_dict().items()}
+
+
+def frozen_names(model: nn.Module) -> list[str]:
+    named = model.named_parameters(remove_duplicate=False)
+    return [name for name, weight in named if not weight.requires_grad]
+
+
+def frozen_weights(model: nn.Module) -> Weights:
+    saved = model.state_dict()
+    return {name: as_array(saved[name]) for name in frozen_names(model) if name in saved}
 
 
 def load_weights(model: nn.Module, weights: Weights) -> None:

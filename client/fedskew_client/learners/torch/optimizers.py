@@ -10,7 +10,7 @@ from torch import nn
 from torch.optim.adam import adam
 from torch.optim.sgd import sgd
 
-from fedskew_common.specs import LocalTraining
+from fedskew_common.queries.training import LocalTraining
 
 
 class Optimizer:

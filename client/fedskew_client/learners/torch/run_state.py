@@ -11,7 +11,7 @@ from fedskew_client.refusal import Refusal
 from fedskew_common.base.names import file_stem
 from fedskew_common.models.state import State
 from fedskew_common.models.weights import Weights
-from fedskew_common.queries.messages import Stateful
+from fedskew_common.queries.models import Stateful
 
 KEPT_RUNS = 32
 

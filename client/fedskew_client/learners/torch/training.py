@@ -1,30 +1,29 @@
 """Local training and evaluation."""
 
-import math
-
 import torch
 from torch import nn
 
 from fedskew_client.learners.torch.batches import Examples, Inputs
 from fedskew_client.learners.torch.devices import seed_torch
 from fedskew_client.learners.torch.hooks.base import Hook
+from fedskew_client.learners.torch.objectives.base import Objective
 from fedskew_client.learners.torch.optimizers import Optimizer
 from fedskew_client.refusal import Refusal
-from fedskew_common.specs import LocalTraining
+from fedskew_common.queries.training import LocalTraining
 from fedskew_common.stats.scaling import Scaling
-from fedskew_common.task.scores import Scores, score
 
 _EVALUATION_VALUES = 2**18  # A batch of about this many input values stays in cache.
 
 
-def train(hook: Hook, examples: Examples, local: LocalTraining, seed: int) -> tuple[int, float]:
+def train(
+    hook: Hook, examples: Examples, objective: Objective, local: LocalTraining, seed: int
+) -> tuple[int, float]:
     """Train the hook's model in place. Returns the number of steps and their mean loss."""
     model, labels = hook.model.train(), examples.labels
     seed_torch(seed, labels.device)
     hook.before_training(examples)
     optimizer = Optimizer(model, local)
-    rarity = 1 / examples.class_counts().clamp(min=1) if local.class_weighted else None
-    criterion = nn.CrossEntropyLoss(rarity)
+    criterion = objective.criterion(examples, local)
     # Summed on the device: reading each step's loss would make a GPU wait.
     total = torch.zeros((), device=labels.device)
     epochs = steps = 0
@@ -40,25 +39,14 @@ def train(hook: Hook, examples: Examples, local: LocalTraining, seed: int) -> tu
         epochs += 1
     if not (total.isfinite() and all(weight.isfinite().all() for weight in model.parameters())):
         raise Refusal("its training diverged; lower the learning rate")
-    hook.after_training(steps, lambda other: train(other, examples, local, seed))
+    hook.after_training(steps, lambda other: train(other, examples, objective, local, seed))
     return steps, max(total.item() / steps, 0)
 
 
 @torch.inference_mode()
-def logits_of(model: nn.Module, inputs: Inputs, scaling: Scaling | None) -> torch.Tensor:
+def outputs_of(model: nn.Module, inputs: Inputs, scaling: Scaling | None) -> torch.Tensor:
     model.eval()
     order = torch.arange(len(inputs))
     _, first = next(inputs.batches(order[:1], 1, scaling))
     size = max(_EVALUATION_VALUES // first.numel(), 16)
     return torch.cat([model(x) for _, x in inputs.batches(order, size, scaling)]).float().cpu()
-
-
-def evaluate(model: nn.Module, examples: Examples) -> Scores:
-    logits, labels = logits_of(model, examples.inputs, examples.scaling), examples.labels.cpu()
-    loss = nn.functional.cross_entropy(logits, labels).item()
-    return score(
-        labels.numpy(),
-        logits.argmax(dim=1).numpy(),
-        loss if math.isfinite(loss) else None,
-        (logits[:, 1] - logits[:, 0]).numpy() if examples.classes == 2 else None,
-    )

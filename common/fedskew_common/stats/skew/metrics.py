@@ -4,11 +4,10 @@ from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from fedskew_common.base.errors import InputError
-
-Floats = NDArray[np.float64]
+from fedskew_common.stats.arrays import Floats
 
 PAPER_CLIENTS = 10
 PAPER_LOW, PAPER_HIGH = 0.5, 2.0

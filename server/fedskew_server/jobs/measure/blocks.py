@@ -4,8 +4,11 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from fedskew_common.results import MeasureResult
 from fedskew_common.stats.skew.metrics import PAPER_HIGH, PAPER_LOW
+from fedskew_common.task.scores import Score
+from fedskew_common.task.targets import DEFAULT_TARGET, find_target
+from fedskew_server.jobs.kind import Timeline
+from fedskew_server.jobs.measure.result import MeasureResult
 from fedskew_server.pages.blocks import (
     COLOURS,
     MOST_LABELS,
@@ -26,23 +29,32 @@ def measurement_sections(result: MeasureResult) -> list[Section]:
     facts = {
         "Dataskew": number(result.dataskew),
         "Noise floor": number(result.noise_floor),
-        "NIRo": number(result.niro),
+        **({"NIRo": number(result.niro)} if result.accuracy else {}),
         "Kind of skew": ", ".join(result.kinds) or ("unclear" if result.skewed else "none"),
     }
     verdict: list[Block] = [Text(first, "lead"), *map(Text, rest), Facts(facts)]
-    matrix = heat_map(result.accuracy, result.groups, result.outliers)
+    matrix = heat_map(result.scores, result.score_kinds[0], result.groups, result.outliers)
+    advice, citation = Text(result.paper_advice, "note"), Text(result.citation, "code")
     return [
         Section("Verdict", [*verdict, *(Text(warning, "warning") for warning in result.warnings)]),
-        Section("Dataskew", [_scale(result), Text(result.citation, "code")]),
         Section("Whose models transfer", [matrix, *_groups(result)]),
-        Section("NIRo", [_niro(result)]),
+        Section("Dataskew", [_scale(result), advice, citation]),
+        *([Section("NIRo", [_niro(result)])] if result.accuracy else []),
     ]
+
+
+def traveling(timeline: Timeline) -> list[Section]:
+    if not (origins := timeline.get("origin")):
+        return []
+    main = find_target(origins[0].get("target", DEFAULT_TARGET)).scores[0]
+    scores = {origin["origin"]: origin[main.name] for origin in origins if origin[main.name]}
+    return [Section("Models traveling", [heat_map(scores, main, [], [])])] if scores else []
 
 
 def _scale(result: MeasureResult) -> Figure:
     """On a square-root axis, which has room for both 0.02 and 10, and for 0."""
     low, high = result.interval
-    top = max(10, *result.by_origin.values(), high)
+    top = max(10 if result.accuracy else 2, *result.by_origin.values(), high)
     ticks = [tick for tick in (0, 0.1, 0.5, 1, 2, 5, 10, 20, 50, 100, 500) if tick <= top]
 
     def marks(row: str, values: Mapping[str, float], **marker: Any) -> dict[str, Any]:
@@ -80,6 +92,7 @@ def _scale(result: MeasureResult) -> Figure:
             "label": {"text": name, "textposition": "top center", "font": {"size": 11}},
         }
         for n, (name, (start, end)) in enumerate(bands.items())
+        if result.accuracy  # The paper's bands hold for no other score.
     ]
     x_axis = axis(
         "Dataskew (square-root scale)",
@@ -93,22 +106,26 @@ def _scale(result: MeasureResult) -> Figure:
     values = {"Median": result.dataskew, **interval, **floor}
     rows = [*values.items(), *((f"Origin {name}", v) for name, v in result.by_origin.items())]
     return Figure(
-        Table("Dataskew on the paper's scale", ["", "Dataskew"], rows),
+        Table("Dataskew against its noise floor", ["What", "Dataskew"], rows),
         traces,
         {"xaxis": x_axis, "yaxis": y_axis, "shapes": shapes, "height": 230, "showlegend": False},
-        f"Identical clients stay below the noise floor 95% of the time. {result.paper_advice}",
+        "Identical clients stay below the noise floor 95% of the time.",
     )
 
 
 def heat_map(
-    accuracy: Mapping[str, Mapping[str, float]], groups: list[list[str]], outliers: list[str]
+    scores: Mapping[str, Mapping[str, float]],
+    score: Score,
+    groups: list[list[str]],
+    outliers: list[str],
 ) -> Figure:
     """Ordered by group, with outliers last and starred."""
     blocks = sorted(groups, key=lambda group: group[0] in outliers)
-    blocks = blocks or [sorted({client for row in accuracy.values() for client in row})]
+    blocks = blocks or [sorted({client for row in scores.values() for client in row})]
     clients = [client for block in blocks for client in block]
-    origins = sorted(accuracy, key=lambda o: clients.index(o) if o in clients else len(clients))
-    cells = [[accuracy[origin].get(client) for client in clients] for origin in origins]
+    origins = sorted(scores, key=lambda o: clients.index(o) if o in clients else len(clients))
+    cells = [[scores[origin].get(client) for client in clients] for origin in origins]
+    brief, exact = (".0%", ".1%") if score.percent else (".2f" if score.high == 1 else ".3r", ".4r")
 
     def names(shown: list[str]) -> dict[str, Any]:
         few = len(shown) <= MOST_LABELS
@@ -119,13 +136,13 @@ def heat_map(
     trace = {
         "type": "heatmap",
         "z": cells,
-        "zmin": 0,
-        "zmax": 1,
+        **({"zmin": 0, "zmax": 1} if score.high == 1 else {}),
+        "reversescale": score.sign < 0,  # Light is good.
         "colorscale": "Cividis",
         "hovertext": [[f"{plain(o)} at {plain(c)}" for c in clients] for o in origins],
-        "hovertemplate": "%{hovertext}: %{z:.1%}<extra></extra>",
-        "texttemplate": "%{z:.0%}" if len(clients) <= 16 else "",
-        "colorbar": {"title": {"text": "Accuracy"}, "tickformat": ".0%", "thickness": 12},
+        "hovertemplate": f"%{{hovertext}}: %{{z:{exact}}}<extra></extra>",
+        "texttemplate": f"%{{z:{brief}}}" if len(clients) <= 16 else "",
+        "colorbar": {"title": {"text": score.heading}, "tickformat": brief, "thickness": 12},
     }
     names_room = 8 * max(map(len, clients))  # In pixels.
     edges = [clients.index(block[0]) - 0.5 for block in blocks[1:]]
@@ -147,17 +164,16 @@ def heat_map(
     note += " White lines part the groups." * bool(edges) + " A star marks an outlier." * bool(
         outliers
     )
-    table = Table("Accuracy of each origin's model at each client", ["Origin", *clients], rows)
-    return Figure(
-        table, [trace], layout, note, min_width=150 + names_room + min(44 * len(clients), 460)
-    )
+    title = f"{score.heading} of each origin's model at each client"
+    table = Table(title, ["Origin", *clients], rows, ".0%" if score.percent else None, main=True)
+    return Figure(table, [trace], layout, note, 150 + names_room + min(44 * len(clients), 460))
 
 
 def _groups(result: MeasureResult) -> list[Block]:
     groups = [group for group in result.groups if group[0] not in result.outliers]
     rows = [[f"Group {n}", ", ".join(group)] for n, group in enumerate(groups, start=1)]
     rows = (rows if len(rows) > 1 else []) + [["Outlier", name] for name in result.outliers]
-    return [Table("Groups and outliers", ["", "Clients"], rows)] if rows else []
+    return [Table("Groups and outliers", ["Group", "Clients"], rows)] if rows else []
 
 
 def _niro(result: MeasureResult) -> Figure:
@@ -185,5 +201,5 @@ def _niro(result: MeasureResult) -> Figure:
         " for identical clients with a rare class."
     )
     return Figure(
-        Table("NIRo and its parts", ["", "Value"], list(parts.items())), [trace], layout, note
+        Table("NIRo and its parts", ["Part", "Value"], list(parts.items())), [trace], layout, note
     )

@@ -1,5 +1,6 @@
 """Model traveling: origins each train a fresh model, and every client reports how well it does."""
 
+from collections.abc import Callable, Mapping
 from functools import partial
 
 from fedskew_common.base.errors import JobError
@@ -7,18 +8,29 @@ from fedskew_common.base.schema import Schema
 from fedskew_common.base.seeds import derive_seed
 from fedskew_common.models.state import State
 from fedskew_common.models.weights import Weights
-from fedskew_common.queries.messages import Evaluate, Setup, Train
-from fedskew_common.results import MeasureResult
-from fedskew_common.specs import MeasureSpec, Patience
-from fedskew_common.stats import skew
+from fedskew_common.queries.models import Evaluate, Train
+from fedskew_common.stats.scaling import ColumnSums
+from fedskew_common.stats.skew.comparison import Comparison
+from fedskew_common.stats.skew.diagnosis import Diagnosis, diagnose
+from fedskew_common.task.schema import Task
 from fedskew_common.task.scores import Scores
-from fedskew_server.federation.federation import Answer, Call, Federation, list_reasons
-from fedskew_server.federation.roster import Roster, enrol
-from fedskew_server.federation.start import transferred_weights
-from fedskew_server.jobs.protocol import Assignment, Event, Outcome, Steps
+from fedskew_common.task.targets import DEFAULT_TARGET
+from fedskew_server.federation.calls import Answer, Call, list_reasons
+from fedskew_server.federation.enrolment import enrol_for_model
+from fedskew_server.federation.federation import Federation
+from fedskew_server.federation.patience import Patience
+from fedskew_server.federation.roster import Roster
+from fedskew_server.federation.start import Frozen, only, transferred_weights
+from fedskew_server.jobs.measure.result import MeasureResult
+from fedskew_server.jobs.measure.spec import MeasureSpec
+from fedskew_server.jobs.protocol import Assignment, Event, Outcome, Steps, enrolled
 
 MAX_SCORES = 40_000  # Origins times clients.
 _ORIGINS_AT_ONCE = 10  # Their models wait in memory for their turn to travel.
+
+
+_Arrays = Callable[[str], Mapping[str, Weights]]
+"""What goes to a client."""
 
 
 class Travels(Schema):
@@ -30,30 +42,29 @@ class Travels(Schema):
     """Origins that gave no model."""
     steps: dict[str, int] = {}
     scores: dict[str, dict[str, Scores]] = {}
+    label_sums: dict[str, ColumnSums] = {}
     announced: bool = False
 
-    def evidence(self) -> skew.Evidence:
-        sites = [
-            skew.Site(name, site.train_rows, site.test_rows, site.test_groups, site.concentration)
-            for name, site in self.roster.sites.items()
-        ]
-        reports = {
-            origin: {
-                name: skew.Report(score.accuracy, score.balanced_accuracy, score.noise_scale)
-                for name, score in scores.items()
-            }
-            for origin, scores in self.scores.items()
-        }
-        return skew.Evidence(sites, len(self.roster.task.classes), reports)
+    def comparison(self) -> Comparison:
+        sites = list(self.roster.samples().values())
+        return self.roster.task.labels.comparison(sites, self.scores, self.label_sums)
 
 
-def measure(federation: Federation, spec: MeasureSpec, assignment: Assignment) -> Steps:
+def measure(
+    federation: Federation,
+    spec: MeasureSpec,
+    assignment: Assignment,
+    check: Callable[[Task], object] = lambda task: None,
+) -> Steps:
+    """`check` lets a longer job refuse the sites' task before the work begins."""
     if assignment.checkpoint:
         travels = Travels.model_validate(assignment.checkpoint.data)
         federation.missing = dict(travels.missing)
     else:
-        travels = Travels(roster=enrol(federation, Setup(job="measure", model=spec.model), 2))
-    roster = travels.roster
+        roster = enrol_for_model(federation, "measure", spec, 2)
+        check(roster.task)
+        travels = Travels(roster=roster, label_sums=_label_sums(federation, roster))
+    roster, main = travels.roster, travels.roster.task.labels.scores[0]
     wanted = len(roster.sites) if spec.origins == "all" else min(spec.origins, len(roster.sites))
     if wanted * len(roster.sites) > MAX_SCORES:
         raise JobError(
@@ -65,37 +76,51 @@ def measure(federation: Federation, spec: MeasureSpec, assignment: Assignment) -
         return State(data=travels.model_dump(mode="json") | {"missing": federation.missing})
 
     if not assignment.checkpoint:
-        yield Event("enrolled", {"clients": roster.members(), "total": wanted}, checkpoint())
-    start = transferred_weights(assignment.start, roster)
+        yield enrolled(roster, checkpoint(), total=wanted)
+    frozen = Frozen.of(federation, roster, assignment.start)
+    start = {"model": only(roster.layout, transferred_weights(assignment.start, roster))}
     hung: set[str] = set()
     while origins := _next_origins(travels, spec.seed, wanted):
-        trained = federation.insist(partial(_train, federation, roster, spec, origins, start))
+        training = partial(_train, federation, roster, spec, origins, partial(frozen.beside, start))
+        trained = federation.insist(training)
         travels.lost.extend(name for name in origins if name not in trained)
         for origin in list(trained):
             answer = trained.pop(origin)
-            scores = federation.insist(partial(_travel, federation, roster, answer.arrays, hung))
+            model = partial(frozen.beside, answer.arrays)
+            scores = federation.insist(partial(_travel, federation, roster, origin, model, hung))
             hung |= {c for c in roster.sites.keys() - scores if federation.causes.get(c) == "late"}
             travels.steps[origin], travels.scores[origin] = answer.body.steps, scores
-            accuracy = {name: score.accuracy for name, score in scores.items()}
-            progress = {"done": len(travels.scores), "total": wanted}
-            yield Event(
-                "origin", {"origin": origin, "accuracy": accuracy, **progress}, checkpoint()
-            )
+            row = {name: value for name, s in scores.items() if (value := main.of(s)) is not None}
+            done = len(travels.scores)
+            low, high = (main.show(end(row.values(), default=None)) for end in (min, max))
+            text = f"Origin {done}/{wanted}: the model of {origin} has {main.title} {low} to {high}"
+            data = {"origin": origin, "target": roster.task.target, main.name: row}
+            yield Event("origin", text, data | {"done": done, "total": wanted}, checkpoint())
     if not travels.scores:
         raise JobError(f"No client trained a traveling model ({list_reasons(federation.missing)}).")
     result = _result(federation, spec, travels, assignment.job)
     headline = result.model_dump(include={"dataskew", "noise_floor", "skewed", "niro"})
     if not travels.announced:
         travels = travels.model_copy(update={"announced": True})
-        yield Event("measured", headline | {"basis": _basis(result)}, checkpoint())
+        headline |= {"basis": _basis(result)}
+        yield Event("measured", f"Measured Dataskew {result.dataskew:.3f}", headline, checkpoint())
     return Outcome(result)
+
+
+def _label_sums(federation: Federation, roster: Roster) -> dict[str, ColumnSums]:
+    """Site by site, where the target compares them."""
+    if not roster.task.labels.scaled:
+        return {}
+    calls = roster.label_calls(roster.sites)
+    return federation.insist(lambda: {a.client: a.body.sums for a in federation.ask(calls)})
 
 
 def _basis(result: MeasureResult) -> str:
     """Equal for measurements whose Dataskews can be compared: the same clients and settings."""
     settings = result.settings.model_dump_json(exclude=set(Patience.model_fields))
-    cells = sorted([origin, *sorted(row)] for origin, row in result.accuracy.items())
-    return f"{derive_seed(settings, repr(cells)):x}"
+    cells = sorted([origin, *sorted(row)] for origin, row in result.scores.items())
+    target = [result.target] if result.target != DEFAULT_TARGET else []
+    return f"{derive_seed(settings, repr(cells), *target):x}"
 
 
 def _next_origins(travels: Travels, seed: int, wanted: int) -> list[str]:
@@ -106,7 +131,7 @@ def _next_origins(travels: Travels, seed: int, wanted: int) -> list[str]:
 
 
 def _train(
-    federation: Federation, roster: Roster, spec: MeasureSpec, origins: list[str], start: Weights
+    federation: Federation, roster: Roster, spec: MeasureSpec, origins: list[str], start: _Arrays
 ) -> dict[str, Answer]:
     # In an outage, wait rather than write off every origin.
     federation.require_quorum(list(roster.sites))
@@ -119,45 +144,51 @@ def _train(
             local=spec.local_training(),
         )
         check = partial(roster.sites[name].check_trained, request)
-        calls[name] = Call(request, {"model": start}, {"model": roster.layout}, check)
+        calls[name] = Call(request, start(name), {"model": roster.layout}, check)
     trained = {answer.client: answer for answer in federation.ask(calls, least=0)}
     federation.require_quorum(list(roster.sites))
     return trained
 
 
 def _travel(
-    federation: Federation, roster: Roster, arrays: dict[str, Weights], hung: set[str]
+    federation: Federation, roster: Roster, origin: str, model: _Arrays, hung: set[str]
 ) -> dict[str, Scores]:
     """`hung` clients would cost a deadline for every origin, so they are asked only if needed."""
-    request, least = Evaluate(setup=roster.setup), max(federation.quorum_of(len(roster.sites)), 2)
+    least = max(federation.quorum_of(len(roster.sites)), 2)
+    at_home = Evaluate(setup=roster.setup)
+    away = (
+        Evaluate(setup=roster.setup, part="all")
+        if roster.task.labels.travels_to_all_rows
+        else at_home
+    )
     calls = {
-        name: Call(request, arrays, check=partial(site.check_scores, request))
-        for name, site in roster.sites.items()
+        name: roster.scoring(name, at_home if name == origin else away, model(name))
+        for name in roster.sites
         if name not in hung or len(federation.present() & roster.sites.keys() - hung) < least
     }
     return {answer.client: answer.body for answer in federation.ask(calls, least)}
 
 
 def _result(federation: Federation, spec: MeasureSpec, travels: Travels, job: str) -> MeasureResult:
-    diagnosis = skew.diagnose(travels.evidence(), spec.seed)
+    diagnosis = diagnose(travels.comparison(), spec.seed)
     fields = travels.roster.result_fields(job, federation)
     fields["warnings"] = [*fields["warnings"], *diagnosis.warnings]
     steps = dict(sorted(travels.steps.items()))
     citation = _citation(diagnosis, spec, list(steps.values()), travels.roster)
-    return MeasureResult(**dict(diagnosis) | fields, steps=steps, citation=citation, settings=spec)
+    fields |= {"score": travels.roster.task.labels.scores[0].name, "citation": citation}
+    return MeasureResult(**dict(diagnosis) | fields, steps=steps, settings=spec)
 
 
-def _citation(
-    diagnosis: skew.Diagnosis, spec: MeasureSpec, steps: list[int], roster: Roster
-) -> str:
+def _citation(diagnosis: Diagnosis, spec: MeasureSpec, steps: list[int], roster: Roster) -> str:
     """The value with all that it depends on."""
     low, high = diagnosis.interval
     origins = f"median of {len(steps)} origins" if len(steps) > 1 else "one origin"
     model = roster.setup.model + (f" from weights {spec.start[:12]}" if spec.start else "")
     trained = f"{min(steps)}" + (f" to {max(steps)}" if max(steps) > min(steps) else "")
-    clients = len(set().union(*diagnosis.accuracy.values()))
+    clients, main = len(set().union(*diagnosis.scores.values())), roster.task.labels.scores[0]
+    of = "" if diagnosis.accuracy else f" of {main.title}"  # The paper's is of accuracy.
     return (
-        f"Dataskew {diagnosis.dataskew:.3f} (95% interval {low:.3f} to {high:.3f}; {origins},"
+        f"Dataskew{of} {diagnosis.dataskew:.3f} (95% interval {low:.3f} to {high:.3f}; {origins},"
         f" {clients} clients; {model}, {trained} steps of {spec.optimizer} at rate {spec.lr:g},"
         f" batch {spec.batch_size}; seed {spec.seed}; fedskew {roster.versions['fedskew']})"
     )

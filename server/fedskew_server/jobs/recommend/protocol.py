@@ -4,34 +4,34 @@ from dataclasses import replace
 from functools import partial
 
 from fedskew_common.models.state import State
-from fedskew_common.queries.messages import Setup
-from fedskew_common.results import Candidate, MeasureResult, RecommendResult
-from fedskew_common.specs import BaseSpec, MeasureSpec, RecommendSpec
+from fedskew_common.task.scores import Score
+from fedskew_server.federation.enrolment import enrol_for_model
 from fedskew_server.federation.federation import Federation
-from fedskew_server.federation.roster import enrol, rejoin
-from fedskew_server.federation.start import starting_weights
+from fedskew_server.federation.roster import rejoin
+from fedskew_server.federation.start import Frozen, starting_weights
 from fedskew_server.jobs.measure.protocol import measure
+from fedskew_server.jobs.measure.result import MeasureResult
+from fedskew_server.jobs.measure.spec import MeasureSpec
 from fedskew_server.jobs.phases import Phases
 from fedskew_server.jobs.protocol import Assignment, Event, Outcome, Steps
 from fedskew_server.jobs.recommend.race import Race, affordable_rivals
+from fedskew_server.jobs.recommend.result import Candidate, RecommendResult
 from fedskew_server.jobs.recommend.shortlist import per_site_rivals, single_model_rivals
-
-_SCORE_NAMES = {
-    "accuracy": "accuracy",
-    "balanced_accuracy": "balanced accuracy",
-    "worst_accuracy": "the worst client's accuracy",
-}
+from fedskew_server.jobs.recommend.spec import RecommendSpec
+from fedskew_server.jobs.spec import ModelSpec
+from fedskew_server.jobs.train.checks import racing_score
 
 
-def measurement_for(spec: BaseSpec) -> MeasureSpec:
+def measurement_for(spec: ModelSpec) -> MeasureSpec:
     """With the job's model and optimizer, and no more epochs than it asks of the sites."""
-    shared = spec.model_dump(include=BaseSpec.model_fields.keys() - {"min_steps"})
+    shared = spec.model_dump(include=ModelSpec.model_fields.keys() - {"min_steps"})
     return MeasureSpec(**shared | {"epochs": min(spec.epochs, MeasureSpec().epochs)})
 
 
 def recommend(federation: Federation, spec: RecommendSpec, assignment: Assignment) -> Steps:
     phases = Phases(assignment)
-    measuring = partial(measure, federation, measurement_for(spec))
+    check = partial(racing_score, spec)
+    measuring = partial(measure, federation, measurement_for(spec), check=check)
     measured = yield from phases.result("measure", MeasureResult, measuring)
     return (yield from phases.run("race", partial(_race, federation, spec, measured)))
 
@@ -40,18 +40,19 @@ def _race(
     federation: Federation, spec: RecommendSpec, measured: MeasureResult, assignment: Assignment
 ) -> Steps:
     saved = assignment.checkpoint
-    setup = Setup(job="train", model=spec.model)
-    roster = rejoin(federation, saved) if saved else enrol(federation, setup, 1)
-    rivals = (
-        per_site_rivals(measured, roster.layout) if spec.per_site else single_model_rivals(measured)
-    )
+    roster = rejoin(federation, saved) if saved else enrol_for_model(federation, "train", spec)
+    if spec.per_site:
+        rivals = per_site_rivals(measured, roster.layout)
+    else:
+        rivals = single_model_rivals(measured, roster.task)
     local = spec.local_training()
     a_round = spec.fraction * sum(local.steps(site.train_rows) for site in roster.sites.values())
     a_run, measuring = spec.rounds * a_round, sum(measured.steps.values())
     # On tiny shards the measurement alone can cost the budget; the race still gets half of it.
     budget = max(spec.budget * a_run - measuring, spec.budget * a_run / 2)
     rivals = rivals[: affordable_rivals(budget / a_round)]
-    race = Race(federation, roster, spec, rivals, assignment.job)
+    frozen = Frozen.of(federation, roster, assignment.start)
+    race = Race(federation, roster, spec, rivals, assignment.job, frozen)
 
     def checkpoint() -> State:
         return roster.checkpoint(race.save(), federation)
@@ -60,7 +61,9 @@ def _race(
         race.restore(saved)
     else:
         race.begin(starting_weights(federation, roster, spec.seed, assignment.start))
-        yield Event("shortlist", {"rivals": [rival.label for rival in rivals]}, checkpoint())
+        labels = [rival.label for rival in rivals]
+        text = f"Racing fedavg against {', '.join(labels)}"
+        yield Event("shortlist", text, {"rivals": labels}, checkpoint())
     for event in race.play(budget):
         yield replace(event, checkpoint=checkpoint())
     candidates = race.candidates()
@@ -72,7 +75,8 @@ def _race(
             **roster.result_fields(assignment.job, federation),
             strategy=chosen.strategy,
             params=chosen.params,
-            reason=_reason(spec, measured, candidates, finalist, ahead),
+            score=race.score.name,
+            reason=_reason(spec, race.score, measured, candidates, finalist, ahead),
             paper_advice=measured.paper_advice,
             candidates=candidates,
             cost=(measuring + race.steps()) / a_run,
@@ -84,6 +88,7 @@ def _race(
 
 def _reason(
     spec: RecommendSpec,
+    score: Score,
     measured: MeasureResult,
     candidates: list[Candidate],
     finalist: Candidate | None,
@@ -101,11 +106,15 @@ def _reason(
     if finalist is None:
         sentences.append("No rival could finish, so keep fedavg.")
     else:
-        lead, noise = 100 * (finalist.lead or 0), 100 * (finalist.noise or 0)
+        lead = finalist.lead or 0
+        gap, noise = (
+            f"{100 * value:.1f}" if score.percent else score.show(value)
+            for value in (abs(lead), finalist.noise or 0)
+        )
         sentences.append(
             f"After {len(finalist.scores)} of {spec.rounds} rounds the best, {finalist.label},"
-            f" was {abs(lead):.1f} points {'ahead' if lead >= 0 else 'behind'} in"
-            f" {_SCORE_NAMES[spec.score]} on validation rows, and the noise is {noise:.1f}."
+            f" was {gap}{' points' * score.percent} {'ahead' if lead >= 0 else 'behind'} in"
+            f" {score.title} on validation rows, and the noise is {noise}."
         )
         sentences.append(f"So use {finalist.label}." if ahead else "So keep fedavg.")
     if spec.per_site and ahead:

@@ -9,13 +9,18 @@ import numpy as np
 from fedskew_common.base.errors import JobError
 from fedskew_common.models.state import State
 from fedskew_common.models.weights import Weights
-from fedskew_common.results import Candidate
-from fedskew_common.specs import VALIDATION_SHARE, RecommendSpec, RoundsSpec, TrainSpec
-from fedskew_server.federation.federation import BelowQuorum, Federation
+from fedskew_common.queries.training import VALIDATION_SHARE
+from fedskew_server.federation.calls import BelowQuorum
+from fedskew_server.federation.federation import Federation
 from fedskew_server.federation.roster import Roster
+from fedskew_server.federation.start import Frozen
 from fedskew_server.jobs.protocol import Event
+from fedskew_server.jobs.recommend.result import Candidate
 from fedskew_server.jobs.recommend.shortlist import BASELINE, Entry
+from fedskew_server.jobs.recommend.spec import RecommendSpec
+from fedskew_server.jobs.train.checks import racing_score
 from fedskew_server.jobs.train.rounds import Diverged, Run
+from fedskew_server.jobs.train.spec import RoundsSpec, TrainSpec
 
 WINDOW = 3
 """Single rounds swing, so candidates are compared over this many."""
@@ -39,13 +44,17 @@ class Race:
         spec: RecommendSpec,
         rivals: list[Entry],
         job: str,
+        frozen: Frozen,
     ) -> None:
         self._spec = spec
         self._roster = roster
+        self.score = racing_score(spec, roster.task)
         self._entries = {entry.label: entry for entry in (BASELINE, *rivals)}
         shared = spec.model_dump(include=set(RoundsSpec.model_fields))
         self._runs = {
-            label: Run(federation, roster, TrainSpec(**shared, **dict(entry)), f"{job}-{n}", True)
+            label: Run(
+                federation, roster, TrainSpec(**shared, **dict(entry)), f"{job}-{n}", frozen, True
+            )
             for n, (label, entry) in enumerate(self._entries.items())
         }
         self._alive = list(self._runs)
@@ -84,8 +93,11 @@ class Race:
                 self._targets.append(self._affordable(share * (budget - self.steps())))
             while behind := [c for c in self._alive if self._played(c) < self._targets[stage]]:
                 label = min(behind, key=self._played)
-                progress = self._play_round(label) | {"done": round(self.steps())}
-                yield Event("race", progress | {"total": round(max(budget, self.steps()))})
+                data = self._play_round(label)
+                shown = "failed" if data["score"] is None else self.score.show(data["score"])
+                data |= {"target": self._roster.task.target, "by": self.score.name}
+                data |= {"done": round(self.steps()), "total": round(max(budget, self.steps()))}
+                yield Event("race", f"Race, round {data['round']} of {label}: {shown}", data)
             rivals = sorted(self._alive[1:], key=lambda label: -self._lead(label)[0])
             for label in rivals[survivors:]:
                 self._drop(label)
@@ -146,9 +158,12 @@ class Race:
         return min(max(self._played(BASELINE.label) + more, 1), self._spec.rounds)
 
     def _scores(self, label: str) -> list[float]:
-        scores = [getattr(played, self._spec.score) for played in self._runs[label].history.rounds]
+        scores = [getattr(played, self.score.name) for played in self._runs[label].history.rounds]
         if None in scores:
-            raise JobError(f"No client reports its {self._spec.score}. Go by accuracy instead.")
+            raise JobError(
+                f"No client reports its {self.score.title} on validation rows: each withholds it or"
+                " has too few. Go by another --score, or name a strategy yourself."
+            )
         return scores
 
     def _lead(self, label: str) -> tuple[float, float]:
@@ -156,14 +171,12 @@ class Race:
         played = self._played(label)
         last = slice(played - min(WINDOW, math.ceil(played / 2)), played)
         own, baseline = (np.array(self._scores(c)[last]) for c in (label, BASELINE.label))
-        leads = own - baseline
+        leads = self.score.sign * (own - baseline)
         swings = leads.var(ddof=1) / len(leads) if len(leads) > 1 else 0
-        scored = list(self._runs[label].history.by_client.values())
-        if self._spec.score == "worst_accuracy":
-            scored = [min(scored, key=lambda scores: scores.accuracy)]
-        rows = np.array([scores.rows for scores in scored])
-        level = (rows * [scores.accuracy for scores in scored] + 0.5) / (rows + 1)
+        scored, score = list(self._runs[label].history.by_client.values()), self.score
+        if score == self._roster.task.labels.worst():
+            score = self._roster.task.labels.scores[0]
+            scored = [min(score.given(scored), key=lambda given: score.sign * given[1])[0]]
         # Two models scored on the same rows: with errors correlated by a half, their difference
         # varies as much as one score does.
-        sampling = np.sum(rows * level * (1 - level)) / rows.sum() ** 2
-        return float(leads.mean()), math.sqrt(swings + sampling)
+        return float(leads.mean()), math.sqrt(swings + score.variance(scored))

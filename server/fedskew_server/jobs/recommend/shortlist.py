@@ -3,8 +3,10 @@
 from fedskew_common.base.names import join_names
 from fedskew_common.base.schema import Schema
 from fedskew_common.models.weights import Layout
-from fedskew_common.results import MeasureResult
-from fedskew_common.specs import Params
+from fedskew_common.queries.training import Params
+from fedskew_common.task.schema import Task
+from fedskew_server.jobs.measure.result import MeasureResult
+from fedskew_server.strategies import find_strategy
 
 MOST_RIVALS = 4
 
@@ -29,10 +31,10 @@ _REMEDIES = {
 }
 
 
-def single_model_rivals(measured: MeasureResult) -> list[Entry]:
+def single_model_rivals(measured: MeasureResult, task: Task) -> list[Entry]:
     kinds = {*measured.kinds, *measured.undecided, "none"}
     names = dict.fromkeys(name for kind in _REMEDIES if kind in kinds for name in _REMEDIES[kind])
-    rivals = [Entry(strategy=name) for name in names]
+    rivals = [Entry(strategy=name) for name in names if not find_strategy(name).objection(task)]
     if measured.outliers:
         without: Params = {"exclude": join_names(measured.outliers)}
         leaving_out = [

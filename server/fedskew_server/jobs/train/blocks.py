@@ -1,11 +1,18 @@
-"""Training and races, while they run and when they are done."""
+"""A training as blocks, while it runs and when it is done."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from fedskew_common.results import RecommendResult, Round
-from fedskew_common.specs import Params, strategy_flags
-from fedskew_common.task.scores import Scores
+from rich.filesize import decimal
+
+from fedskew_common.base.text import in_words
+from fedskew_common.queries.training import Params
+from fedskew_common.task.scores import LOSS, Score, Scores
+from fedskew_common.task.targets import DEFAULT_TARGET, find_target
+from fedskew_common.task.targets.base import Target
+from fedskew_server.jobs.kind import Timeline
+from fedskew_server.jobs.recommend.blocks import racing, recommendation_sections
+from fedskew_server.jobs.train.result import Round, TrainResult
 from fedskew_server.pages.blocks import (
     COLOURS,
     MOST_LABELS,
@@ -17,125 +24,139 @@ from fedskew_server.pages.blocks import (
     Text,
     axis,
     by_round,
-    number,
-    percent,
     plain,
 )
-
-_SCORES = {
-    "accuracy": "Accuracy",
-    "balanced_accuracy": "Balanced accuracy",
-    "f1": "Macro F1",
-    "kappa": "Kappa",
-    "auroc": "AUROC",
-    "loss": "Loss",
-}
+from fedskew_server.strategies import STRATEGIES
+from fedskew_server.strategies.base import StrategyParams
 
 
 def strategy_label(strategy: str, params: Params) -> str:
     return " ".join([strategy, *(f"{key}={value}" for key, value in params.items())])
 
 
-def training_sections(rounds: Sequence[Round], by_client: Mapping[str, Scores]) -> list[Section]:
-    last = rounds[-1]
-    facts = {
-        "Accuracy": percent(last.accuracy),
-        "Worst client": percent(last.worst_accuracy),
-        "Macro F1": number(last.f1),
-        "Kappa": number(last.kappa),
+def training_sections(result: TrainResult) -> list[Section]:
+    target, rounds, baseline = find_target(result.target), len(result.rounds), result.baseline
+    main = target.scores[0]
+    headline, clients = _sections(target, result.rounds, result.by_client, main.of(baseline))
+    said = [
+        Text(
+            f"{main.heading} {main.show(main.of(result))} after {rounds} round{'s' * (rounds > 1)}"
+            f" of {strategy_label(result.strategy, result.params)}, on the model {result.model}.",
+            "lead",
+        )
+    ]
+    if baseline.model:
+        scores = [
+            (s.title, s.of(baseline), s) for s in target.scores if s.chance is None or s is main
+        ]
+        gives = in_words([f"{title} {s.show(v)}" for title, v, s in scores[:2] if v is not None])
+        said.append(Text(f"For comparison, {baseline.model}, gives {gives}."))
+    headline.blocks[:0] = said + ([Text(baseline.note, "note")] if baseline.note else [])
+    clients.blocks.extend(_models(result))
+    if result.download_bytes:
+        up, down = decimal(result.upload_bytes), decimal(result.download_bytes)
+        clients.blocks.append(Text(f"The sites sent {up} of weights, and received {down}.", "note"))
+    recommended = recommendation_sections(result.recommendation) if result.recommendation else []
+    return [headline, clients, *recommended]
+
+
+def rounds_so_far(timeline: Timeline) -> list[Section]:
+    sections = racing(timeline)
+    if rounds := timeline.get("round"):
+        target = find_target(rounds[-1].get("target", DEFAULT_TARGET))
+        by_client = {name: Scores(**scores) for name, scores in rounds[-1]["by_client"].items()}
+        sections[:0] = _sections(target, [Round(**played) for played in rounds], by_client, None)
+    return sections
+
+
+def comparison(runs: Mapping[str, Sequence[Round]], target: type[Target]) -> Section:
+    def curves(score: Score) -> Figure:
+        series = {name: [score.of(played) for played in rounds] for name, rounds in runs.items()}
+        return by_round(f"{score.heading} by round", score.heading, series, percent=score.percent)
+
+    scores = [target.worst(), *target.scores, LOSS]
+    rows = [[name, len(r), *(score.of(r[-1]) for score in scores)] for name, r in runs.items()]
+    table = Table("In the last round", ["Run", "Rounds", *(s.heading for s in scores)], rows)
+    return Section("Side by side", [table, curves(target.scores[0]), curves(target.worst())])
+
+
+def strategy_table() -> Table:
+    rows = []
+    for name, strategy in STRATEGIES.items():
+        own = strategy.parameters.model_fields.items()
+        defaults = [f"{k}={f.default}" for k, f in own if k not in StrategyParams.model_fields]
+        rows.append([name, (strategy.__doc__ or "").splitlines()[0], ", ".join(defaults)])
+    header = ["Strategy", "What it does", "Parameters"]
+    return Table("The strategies and their parameters", header, rows)
+
+
+def _sections(
+    target: type[Target],
+    rounds: Sequence[Round],
+    by_client: Mapping[str, Scores],
+    baseline: float | None,
+) -> tuple[Section, Section]:
+    main, worst, last = target.scores[0], target.worst(), rounds[-1]
+    facts = {s.heading: s.show(s.of(last)) for s in target.scores if s.of(last) is not None}
+    series: dict[str, Sequence[float | None]] = {
+        "Over all clients": [main.of(played) for played in rounds],
+        "Worst client": [worst.of(played) for played in rounds],
+        **({} if baseline is None else {"Knowing nothing": [baseline] * len(rounds)}),
     }
-    accuracy = {
-        "Mean by test rows": [played.accuracy for played in rounds],
-        "Worst client": [played.worst_accuracy for played in rounds],
-    }
-    curves: list[Block] = [Facts(facts), by_round("Accuracy by round", "Test accuracy", accuracy)]
+    curves: list[Block] = [
+        Facts(facts | {"Worst client": worst.show(worst.of(last))}),
+        by_round(f"{main.heading} by round", f"Test {main.title}", series, percent=main.percent),
+    ]
     for title, key, note in (
         ("Test loss", "loss", ""),
         ("Weight divergence", "divergence", "How far apart the clients' weights end each round."),
     ):
         values = [getattr(played, key) for played in rounds]
         if any(value is not None for value in values):
-            curves.append(by_round(f"{title} by round", title, {title: values}, note, shares=False))
-    return [Section("Training", curves), Section("Clients", [client_scores(by_client)])]
+            curves.append(by_round(f"{title} by round", title, {title: values}, note))
+    return Section("Training", curves), Section("Clients", [_client_scores(target, by_client)])
 
 
-def client_scores(by_client: Mapping[str, Scores]) -> Figure:
-    names = sorted(by_client, key=lambda name: by_client[name].accuracy)
+def _client_scores(target: type[Target], by_client: Mapping[str, Scores]) -> Figure:
+    main = target.scores[0]
+    known = {name: value for name, s in by_client.items() if (value := main.of(s)) is not None}
+    names = sorted(known, key=lambda name: main.sign * known[name])
     labelled = len(names) <= MOST_LABELS
-    accuracies, positions = [by_client[name].accuracy for name in names], list(range(len(names)))
+    values, positions = [known[name] for name in names], list(range(len(names)))
     trace: dict[str, Any] = {
         "type": "bar",
-        "hovertext": [f"{plain(name)}: {by_client[name].accuracy:.1%}" for name in names],
+        "hovertext": [f"{plain(name)}: {main.show(known[name])}" for name in names],
         "hoverinfo": "text",
         "marker": {"color": COLOURS[0]},
     }
-    shares = axis("Test accuracy", range=[0, 1], tickformat=".0%")
+    scale = {"range": [0, 1]} if main.high == 1 else {"rangemode": "tozero"}
+    scores = axis(f"Test {main.title}", **scale, tickformat=".0%" if main.percent else "")
     if labelled:
-        trace |= {"orientation": "h", "x": accuracies, "y": positions}
+        trace |= {"orientation": "h", "x": values, "y": positions}
         ticks = {"tickvals": positions, "ticktext": list(map(plain, names))}
         clients = axis("Client", autorange="reversed", **ticks)
-        layout = {"xaxis": shares, "yaxis": clients, "height": 100 + 24 * len(names)}
+        layout = {"xaxis": scores, "yaxis": clients, "height": 100 + 24 * len(names)}
     else:
-        trace |= {"type": "scatter", "mode": "markers", "x": positions, "y": accuracies}
+        trace |= {"type": "scatter", "mode": "markers", "x": positions, "y": values}
         trace["cliponaxis"] = False
         clients = axis(f"{len(names)} clients, worst first", showticklabels=False, zeroline=False)
-        layout = {"xaxis": clients, "yaxis": shares}
-    width = 220 + 8 * max(map(len, names)) * labelled
-    keys = [key for key in _SCORES if any(getattr(s, key) is not None for s in by_client.values())]
+        layout = {"xaxis": clients, "yaxis": scores}
+    columns = {s.heading: s.of for s in (*target.scores, LOSS) if s.given(by_client.values())}
+    if any(main.name in scores.errors for scores in by_client.values()):
+        columns[f"Standard error of {main.title}"] = lambda scores: scores.errors.get(main.name)
     rows = [
-        [name, by_client[name].rows, *(getattr(by_client[name], k) for k in keys)] for name in names
+        [name, by_client[name].rows, *(read(by_client[name]) for read in columns.values())]
+        for name in [*names, *(name for name in by_client if name not in known)]
     ]
-    header = ["Client", "Test rows", *(_SCORES[key] for key in keys)]
-    return Figure(
-        Table("Accuracy of each client in the last round", header, rows),
-        [trace],
-        layout,
-        min_width=width,
-    )
+    title = f"{main.heading} of each client in the last round, worst first"
+    table = Table(title, ["Client", "Test rows", *columns], rows, main=True)
+    width = 220 + 8 * max(map(len, names), default=0) * labelled
+    return Figure(table, [trace], layout, min_width=width)
 
 
-def race_chart(scores: Mapping[str, Sequence[float]], score: str) -> Figure:
-    title = f"Validation {score.replace('_', ' ')}"
-    return by_round("The race", title, scores, "A line ends where its candidate was dropped.")
-
-
-def race_section(result: RecommendResult) -> Section:
-    rows = [
-        [c.label, len(c.scores), c.scores[-1] if c.scores else None, c.lead, c.noise]
-        for c in result.candidates
-    ]
-    facts = {"Recommended": result.strategy, "Cost in full runs": f"{result.cost:.1f}"}
-    header = ["Candidate", "Rounds", "Last score", "Lead on fedavg", "Noise"]
-    return Section(
-        "Recommendation",
-        [
-            Text(result.reason, "lead"),
-            Facts(facts),
-            Text(strategy_flags(result.strategy, result.params), "code"),
-            race_chart({c.label: c.scores for c in result.candidates}, result.settings.score),
-            Table("Candidates", header, rows),
-            *(
-                Text(f"{c.label} failed: {c.error}", "warning")
-                for c in result.candidates
-                if c.error
-            ),
-            Text(result.paper_advice, "note"),
-        ],
-    )
-
-
-def comparison(runs: Mapping[str, Sequence[Round]]) -> Section:
-    def curves(title: str, key: str) -> Figure:
-        series = {name: [getattr(played, key) for played in runs[name]] for name in runs}
-        return by_round(f"{title} by round", title, series)
-
-    keys = {"worst_accuracy": "Worst client", **_SCORES}
-    rows = [[name, len(r), *(getattr(r[-1], key) for key in keys)] for name, r in runs.items()]
-    return Section(
-        "Side by side",
-        [
-            Table("In the last round", ["Run", "Rounds", *keys.values()], rows),
-            curves("Accuracy", "accuracy"),
-            curves("Worst client's accuracy", "worst_accuracy"),
-        ],
-    )
+def _models(result: TrainResult) -> list[Block]:
+    if result.site_models:
+        where = f"models/{result.job}.safetensors"
+        return [Text(f"Each site keeps a model of its own, as {where} in its state folder.")]
+    rows = [[name, ", ".join(clients)] for name, clients in result.models.items()]
+    return [Table("Who uses which model", ["Model", "Clients"], rows)] if len(rows) > 1 else []

@@ -4,19 +4,24 @@ from dataclasses import replace
 from functools import partial
 
 from fedskew_common.models.weights import SavedModel, weights_sha256
-from fedskew_common.queries.messages import Setup
-from fedskew_common.results import MeasureResult, RecommendResult, TrainResult
-from fedskew_common.specs import RecommendSpec, RoundsSpec, TrainSpec
-from fedskew_common.task.scores import mean_scores
+from fedskew_common.task.scores import Scores
+from fedskew_common.task.targets import TARGETS
+from fedskew_server.federation.enrolment import enrol_for_model
 from fedskew_server.federation.federation import Federation
-from fedskew_server.federation.roster import Roster, enrol, rejoin
-from fedskew_server.federation.start import starting_weights
+from fedskew_server.federation.roster import Roster, rejoin
+from fedskew_server.federation.start import Frozen, starting_weights
 from fedskew_server.jobs.measure.protocol import measure
+from fedskew_server.jobs.measure.result import MeasureResult
 from fedskew_server.jobs.phases import Phases
-from fedskew_server.jobs.protocol import Assignment, Event, Outcome, Steps
+from fedskew_server.jobs.protocol import Assignment, Event, Outcome, Steps, enrolled
 from fedskew_server.jobs.recommend.protocol import measurement_for, recommend
+from fedskew_server.jobs.recommend.result import RecommendResult
 from fedskew_server.jobs.recommend.shortlist import groups_param
+from fedskew_server.jobs.recommend.spec import RecommendSpec
+from fedskew_server.jobs.train.baseline import against_baseline
+from fedskew_server.jobs.train.result import TrainResult
 from fedskew_server.jobs.train.rounds import Run
+from fedskew_server.jobs.train.spec import RoundsSpec, TrainSpec
 
 
 def train(federation: Federation, spec: TrainSpec, assignment: Assignment) -> Steps:
@@ -39,20 +44,26 @@ def train(federation: Federation, spec: TrainSpec, assignment: Assignment) -> St
 
 def _rounds(federation: Federation, spec: TrainSpec, assignment: Assignment) -> Steps:
     job, saved, start = assignment.job, assignment.checkpoint, assignment.start
-    setup = Setup(job="train", model=spec.model)
-    roster = rejoin(federation, saved) if saved else enrol(federation, setup, 1)
-    run = Run(federation, roster, spec, job)
+    roster = rejoin(federation, saved) if saved else enrol_for_model(federation, "train", spec)
+    run = Run(federation, roster, spec, job, Frozen.of(federation, roster, start))
+    main = roster.task.labels.scores[0]
     if saved:
         run.restore(saved)
     else:
         run.begin(starting_weights(federation, roster, spec.seed, start))
-        enrolled = {"clients": roster.members(), "strategy": spec.strategy, "total": spec.rounds}
-        yield Event("enrolled", enrolled, roster.checkpoint(run.save(), federation))
+        begun = roster.checkpoint(run.save(), federation)
+        yield enrolled(roster, begun, strategy=spec.strategy, total=spec.rounds)
+        del begun  # It holds the starting weights.
     while len(run.history.rounds) < spec.rounds:
-        played = run.play_round().model_dump()
+        played = run.play_round()
+        text = (
+            f"Round {played.round}/{spec.rounds}: {main.title} {main.show(main.of(played))},"
+            f" {played.trained} clients, {played.seconds:.1f} s"
+        )
         by_client = {name: scores.model_dump() for name, scores in run.history.by_client.items()}
-        played |= {"total": spec.rounds, "by_client": by_client}
-        yield Event("round", played, roster.checkpoint(run.save(), federation))
+        data = played.model_dump() | {"target": roster.task.target, "by_client": by_client}
+        data |= {"done": played.round, "total": spec.rounds}
+        yield Event("round", text, data, roster.checkpoint(run.save(), federation))
     return _outcome(federation, roster, spec, run, job)
 
 
@@ -63,16 +74,26 @@ def _outcome(
     users: dict[str, list[str]] = {}
     for client in roster.sites if "model" in strategy.returns() else []:
         users.setdefault(strategy.model_of(run.state, client), []).append(client)
-    models = {name: run.state.arrays[name] for name in users}
+    models = {name: run.frozen.weights | run.state.arrays[name] for name in users}
     flat = {f"{name}/{key}": array for name in models for key, array in models[name].items()}
     fields = roster.result_fields(job, federation)
-    fields["warnings"] = [*fields["warnings"], *run.warnings()]
+    target, by_client = roster.task.labels, run.history.by_client
+    baseline, no_better = against_baseline(federation, roster, by_client)
+    unscored = [name for name, scores in by_client.items() if target.scores[0].of(scores) is None]
+    fields["warnings"] = [*no_better, *fields["warnings"], *run.warnings()]
+    if unscored:
+        fields["warnings"].append(
+            f"Too small to score, with {target.unscored}: {', '.join(unscored)}. They train, but"
+            f" the {target.scores[0].title} leaves them out."
+        )
     result = TrainResult(
         **fields,
-        **mean_scores(run.history.by_client.values()),
+        **target.pooled(by_client.values()),
         strategy=spec.strategy,
         params=strategy.params.stated(),
-        by_client=run.history.by_client,
+        by_client={name: _with_every_key(scores) for name, scores in by_client.items()},
+        unscored=unscored,
+        baseline=baseline,
         rounds=run.history.rounds,
         model_sha256=weights_sha256(models.get("model", flat)) if models else None,
         models=users,
@@ -82,3 +103,11 @@ def _outcome(
         settings=spec,
     )
     return Outcome(result, {name: SavedModel(models[name], roster.card()) for name in models})
+
+
+def _with_every_key(scores: Scores) -> Scores:
+    """Other targets' scores as None. Not for classes, where 0.1.0's API would reject those keys."""
+    if not scores.model_extra:
+        return scores
+    keys = dict.fromkeys(score.name for target in TARGETS.values() for score in target.scores)
+    return Scores(**keys | scores.model_dump())

@@ -1,7 +1,6 @@
 """The loop that every strategy shares: select, train, check, step, evaluate."""
 
 import time
-from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -14,15 +13,18 @@ from fedskew_common.base.schema import Schema
 from fedskew_common.base.seeds import derive_seed
 from fedskew_common.models.state import State
 from fedskew_common.models.weights import Weights
-from fedskew_common.queries.messages import ClientHalf, Compression, Evaluate, Train, Trained
-from fedskew_common.results import Round
-from fedskew_common.specs import TOPK_SHARE, TrainSpec
-from fedskew_common.task.scores import Scores, mean_scores
+from fedskew_common.queries.models import ClientHalf, Compression, Evaluate, Train, Trained
+from fedskew_common.task.scores import Scores
 from fedskew_common.wire.compression import Codec, Coding, EightBit, TopK
-from fedskew_server.federation.federation import Answer, BelowQuorum, Call, Federation
+from fedskew_server.federation.calls import Answer, BelowQuorum, Call
+from fedskew_server.federation.federation import Federation
 from fedskew_server.federation.roster import Roster
+from fedskew_server.federation.start import Frozen
+from fedskew_server.federation.sums import Terms
 from fedskew_server.jobs.train import selection
 from fedskew_server.jobs.train.divergence import Divergence
+from fedskew_server.jobs.train.result import Round
+from fedskew_server.jobs.train.spec import TOPK_SHARE, TrainSpec
 from fedskew_server.strategies import find_strategy
 from fedskew_server.strategies.base import Setting, Update
 
@@ -46,11 +48,10 @@ class _Traffic:
     upload_bytes: int = 0
     download_bytes: int = 0
 
-    def counted(self, answers: Iterable[Answer]) -> Iterator[Answer]:
-        for answer in answers:
-            self.upload_bytes += answer.upload_bytes
-            self.download_bytes += answer.download_bytes
-            yield answer
+    def count(self, answer: Answer) -> Answer:
+        self.upload_bytes += answer.upload_bytes
+        self.download_bytes += answer.download_bytes
+        return answer
 
 
 @dataclass
@@ -65,6 +66,13 @@ class _Attempt:
     """Clients that missed a request this round. They are asked again only if needed."""
     traffic: _Traffic = field(default_factory=_Traffic)
 
+    def noted(self, answer: Answer) -> Update:
+        self.traffic.count(answer)
+        self.trained[answer.client] = answer.body
+        if "model" in answer.arrays:
+            self.divergence.add(answer.arrays["model"])
+        return Update(answer.client, answer.body.rows, answer.body.steps, answer.arrays)
+
 
 class Run:
     """One strategy's training. With `holdout`, it is scored on rows held out of that training."""
@@ -75,6 +83,7 @@ class Run:
         roster: Roster,
         spec: TrainSpec,
         name: str,
+        frozen: Frozen,
         holdout: bool = False,
     ) -> None:
         self._federation = federation
@@ -82,7 +91,13 @@ class Run:
         self._spec = spec
         self._name = name
         self._holdout = holdout
+        self.frozen = frozen
         kind = find_strategy(spec.strategy)
+        if objection := kind.objection(roster.task):
+            raise JobError(
+                f"{spec.strategy} cannot train this task: {objection}. Use fedavg, or let"
+                " --strategy auto choose."
+            )
         params = kind.parse(spec.params)
         self._excluded = set(split_names(params.exclude))
         rows = {c: site.train_rows for c, site in roster.sites.items() if c not in self._excluded}
@@ -126,9 +141,9 @@ class Run:
         del attempt  # Its running mean is as large as the model.
         versions = past.versions | dict.fromkeys(trained, number)
         scored = self._federation.insist(partial(self._evaluate, number, versions, unfit))
-        by_client = {answer.client: answer.body for answer in traffic.counted(scored)}
+        by_client = {answer.client: answer.body for answer in map(traffic.count, scored)}
         played = Round(
-            **mean_scores(by_client.values()),
+            **self._roster.task.labels.pooled(by_client.values()),
             **vars(traffic),
             round=number,
             trained=len(trained),
@@ -167,15 +182,16 @@ class Run:
         asked = responsive if len(responsive) >= least else attempt.chosen
         calls = {name: self._training(name, number, state) for name in asked}
 
-        def updates() -> Iterator[Update]:
-            for answer in attempt.traffic.counted(self._federation.ask(calls, least)):
-                attempt.trained[answer.client] = answer.body
-                if "model" in answer.arrays:
-                    attempt.divergence.add(answer.arrays["model"])
-                yield Update(answer.client, answer.body.rows, answer.body.steps, answer.arrays)
+        def terms(answer: Answer) -> Terms:
+            return self.strategy.terms(state, attempt.noted(answer))
 
         with np.errstate(over="ignore", invalid="ignore"):
-            attempt.state = self.strategy.step(state, number, updates())
+            if self.strategy.needs_updates():
+                updates = map(attempt.noted, self._federation.ask(calls, least))
+                attempt.state = self.strategy.step(state, number, updates)
+            else:
+                sums = self._federation.sum(calls, least, terms=terms)
+                attempt.state = self.strategy.step_on_sums(state, number, sums)
         for weights in attempt.state.arrays.values():
             if not all(np.isfinite(array).all() for array in weights.values()):
                 strategy = self._spec.strategy
@@ -197,10 +213,11 @@ class Run:
             compression=compression,
         )
         check = partial(self._roster.sites[client].check_trained, request)
+        sent = self.frozen.beside(arrays, client)
         if compression is None:
-            return Call(request, arrays, returns, check)
+            return Call(request, sent, returns, check)
         coding = Coding(compression.codec, returns["model"], arrays["model"])
-        return Call(request, arrays, returns | coding.layouts(), check, coding.expand)
+        return Call(request, sent, returns | coding.layouts(), check, coding.expand)
 
     def _codec(self) -> Codec | None:
         if self._spec.compression == "topk" and self.strategy.takes_topk:
@@ -229,10 +246,11 @@ class Run:
             name: self._evaluation(name, model, part="train")
             for name in set(clients) - attempt.silent
         }
-        answers = attempt.traffic.counted(self._federation.ask(calls, least=0))
+        answers = map(attempt.traffic.count, self._federation.ask(calls, least=0))
         scores = {answer.client: answer.body for answer in answers}
         attempt.silent |= calls.keys() - scores.keys()
-        return {name: 1 - s.accuracy if s.loss is None else s.loss for name, s in scores.items()}
+        known = {name: 1 - s.accuracy for name, s in scores.items() if s.accuracy is not None}
+        return known | {name: s.loss for name, s in scores.items() if s.loss is not None}
 
     def _evaluate(self, number: int, versions: dict[str, int], skip: set[str]) -> list[Answer]:
         last = number == self._spec.rounds and not self._holdout
@@ -256,8 +274,7 @@ class Run:
     def _evaluation(self, client: str, model: Weights | None, **fields: Any) -> Call:
         request = Evaluate(setup=self._roster.setup, holdout=self._holdout, **fields)
         model = model or self.state.arrays[self.strategy.model_of(self.state, client)]
-        check = partial(self._roster.sites[client].check_scores, request)
-        return Call(request, {"model": model}, check=check)
+        return self._roster.scoring(client, request, self.frozen.beside({"model": model}, client))
 
     def _half(self, number: int, version: int) -> ClientHalf | None:
         if self.strategy.hook is None:

@@ -9,10 +9,10 @@ from torch import nn
 
 from fedskew_client.learners.torch.batches import Examples
 from fedskew_client.learners.torch.models import weights_of
+from fedskew_client.learners.torch.objectives.base import Criterion
 from fedskew_common.models.weights import Weights
-from fedskew_common.specs import Params
+from fedskew_common.queries.training import Params
 
-Criterion = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
 Fit = Callable[["Hook"], object]
 
 

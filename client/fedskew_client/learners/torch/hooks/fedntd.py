@@ -6,7 +6,8 @@ import torch
 from torch.nn import functional
 
 from fedskew_client.learners.torch.batches import Examples
-from fedskew_client.learners.torch.hooks.base import Criterion, Hook
+from fedskew_client.learners.torch.hooks.base import Hook
+from fedskew_client.learners.torch.objectives.base import Criterion
 
 
 class FedNTD(Hook):

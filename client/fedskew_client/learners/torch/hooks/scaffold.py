@@ -5,6 +5,7 @@ import torch
 
 from fedskew_client.learners.torch.batches import Examples
 from fedskew_client.learners.torch.hooks.base import Fit, Hook
+from fedskew_client.learners.torch.models import as_array
 from fedskew_common.models.weights import Weights
 
 
@@ -20,7 +21,8 @@ class Scaffold(Hook):
     def before_training(self, examples: Examples) -> None:
         control = self.received["control"]
         self._own = self.state.get("control") or {k: np.zeros_like(c) for k, c in control.items()}
-        self._weights = dict(self.model.named_parameters(remove_duplicate=False))
+        named = self.model.named_parameters(remove_duplicate=False)
+        self._weights = {name: weight for name, weight in named if name in control}
         self._corrections = {
             weight: torch.empty_like(weight).copy_(torch.tensor(control[name] - self._own[name]))
             for name, weight in self._weights.items()
@@ -36,8 +38,7 @@ class Scaffold(Hook):
 
     def after_training(self, steps: int, fit: Fit) -> None:
         self.state["control"] = {
-            name: (self._sums[weight] / steps).cpu().numpy()
-            for name, weight in self._weights.items()
+            name: as_array(self._sums[weight] / steps) for name, weight in self._weights.items()
         }
 
     def reply(self) -> dict[str, Weights]:

@@ -2,7 +2,8 @@
 
 import torch
 
-from fedskew_client.learners.torch.hooks.base import Criterion, Hook
+from fedskew_client.learners.torch.hooks.base import Hook
+from fedskew_client.learners.torch.objectives.base import Criterion
 
 
 class SharedData(Hook):

@@ -1,64 +1,32 @@
 """What kind of skew the evidence shows."""
 
-from dataclasses import dataclass
-from typing import Literal
-
 import numpy as np
 import scipy
 
-from fedskew_common.stats.skew.evidence import Mask, Matrix
-from fedskew_common.stats.skew.metrics import Floats
-from fedskew_common.stats.skew.signals import (
-    LEVEL,
-    Signals,
+from fedskew_common.stats.arrays import Floats, Mask
+from fedskew_common.stats.skew.accuracies.evidence import Matrix
+from fedskew_common.stats.skew.accuracies.signals import (
     pooled_concentration,
     score_signal,
     site_concentration,
 )
+from fedskew_common.stats.skew.comparison import Cause
+from fedskew_common.stats.skew.signals import LEVEL, Signals
 
-Kind = Literal["label", "quantity", "feature", "outlier"]
-
-UNEQUAL_SIZES = 0.5
-"""Sizes count as skewed when their standard deviation is this share of their mean."""
 NEARLY_EVEN = 0.05
 """Labels count as even when moving this share of the rows would make them so."""
 NO_LEAD = 0.05
 """Of the most that uneven labels can lift accuracy above balanced accuracy."""
 
 
-@dataclass(frozen=True)
-class Cause:
-    """Why clients differ. None is a cause that the evidence can neither show nor rule out."""
-
-    label: bool | None
-    feature: bool | None
-
-    @property
-    def kinds(self) -> list[Kind]:
-        """What was shown; or both, where it must be one of them."""
-        if self.label is None and self.feature is None:
-            return ["label", "feature"]
-        shown: dict[Kind, bool | None] = {"label": self.label, "feature": self.feature}
-        return [kind for kind in shown if shown[kind]]
-
-    @property
-    def undecided(self) -> list[Kind]:
-        shown: dict[Kind, bool | None] = {"label": self.label, "feature": self.feature}
-        return [kind for kind in shown if shown[kind] is None]
-
-
-def sizes_differ(matrix: Matrix) -> bool:
-    return bool(matrix.rows.std() >= UNEQUAL_SIZES * matrix.rows.mean())
-
-
 def find_cause(matrix: Matrix, signals: Signals) -> Cause:
     """Label shares move accuracy but not balanced accuracy, and only as far as they are uneven."""
     if signals.p_value > LEVEL:
         return Cause(label=False, feature=False)
-    pool = signals.accuracy.pool
-    feature = signals.balanced.p_value <= LEVEL or _beyond_labels(matrix, pool, 2)
+    pool, balanced = signals.main.pool, signals.scores[1]
+    feature = balanced.p_value <= LEVEL or _beyond_labels(matrix, pool, 2)
     if signals.labels.p_value <= LEVEL:
-        comparable = (signals.balanced.weight[-1, pool] > 0).all()
+        comparable = (balanced.weight[-1, pool] > 0).all()
         return Cause(label=True, feature=True if feature else False if comparable else None)
     if _even(matrix, pool):
         return Cause(label=False, feature=True)
@@ -77,7 +45,7 @@ def _beyond_labels(matrix: Matrix, pool: Mask, times: float) -> bool:
     """
     own = np.nan_to_num(_distance_from_even(site_concentration(matrix), matrix.classes), nan=1)
     slack = times * (own + np.average(own[pool], weights=matrix.test_units[pool])) / 2
-    signal = score_signal(matrix.accuracy, matrix.test_units, matrix.noise_scale, pool, slack)
+    signal = score_signal(matrix.scores, matrix.test_units, matrix.noise_scale, pool, slack)
     return signal.p_value <= LEVEL
 
 
@@ -104,7 +72,7 @@ def _favour_same_classes(matrix: Matrix, pool: Mask) -> bool | None:
     elsewhere, its accuracy there is above its balanced accuracy, whatever the features.
     """
     common = pooled_concentration(matrix, pool)
-    lead = matrix.accuracy - matrix.balanced
+    lead = matrix.scores - matrix.balanced
     away = pool & ~matrix.home & ~np.isnan(lead)
     if not away.any() or np.isnan(common):
         return None

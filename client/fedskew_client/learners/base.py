@@ -1,0 +1,67 @@
+"""What a learner is."""
+
+from abc import ABC, abstractmethod
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from fedskew_client.data.shard import Rows, Shard
+from fedskew_common.models.weights import Layout, SavedModel, Weights
+from fedskew_common.queries.base import Setup
+from fedskew_common.queries.models import Evaluate, Initialize, ListFrozen, Train, Trained
+from fedskew_common.stats.arrays import Floats
+from fedskew_common.task.schema import Task
+from fedskew_common.task.scores import Scores
+
+if TYPE_CHECKING:
+    from fedskew_client.site import Site
+
+Records = dict[str, Weights]
+"""The array records of a request or a reply, by name."""
+
+
+class Learner(ABC):
+    """It keeps its model between requests, and exchanges only what trains."""
+
+    device_name: str
+
+    def __init__(self, site: "Site", device: str) -> None:
+        self.site = site
+
+    @abstractmethod
+    def describe(self, setup: Setup) -> tuple[str, Layout]:
+        """The model's name and layout, once it has been tried on the site's rows."""
+
+    @abstractmethod
+    def versions(self) -> dict[str, str]: ...
+
+    @abstractmethod
+    def initialize(self, request: Initialize) -> Weights: ...
+
+    @abstractmethod
+    def frozen(self, request: ListFrozen) -> Weights:
+        """The parameters that never train."""
+
+    @abstractmethod
+    def train(self, request: Train, received: Records) -> tuple[Trained, Records]: ...
+
+    @abstractmethod
+    def evaluate(self, request: Evaluate, received: Records) -> Scores: ...
+
+    @staticmethod
+    @abstractmethod
+    def outputs(path: Path, saved: SavedModel, rows: Rows, device: str) -> Floats:
+        """Of the saved model at `path`, for new rows."""
+
+    @staticmethod
+    @abstractmethod
+    def device_for_worker(wish: str, number: int) -> str:
+        """Spreads the processes of one machine over its devices."""
+
+    @staticmethod
+    @abstractmethod
+    def load_shard(path: Path, task: Task) -> Shard:
+        """Through the loader that the task names."""
+
+    @staticmethod
+    @abstractmethod
+    def load_inputs(path: Path, task: Task) -> tuple[Rows, list[str]]: ...

@@ -1,0 +1,56 @@
+"""Using trained models at a site, with nothing sent."""
+
+import math
+from collections.abc import Mapping
+from pathlib import Path
+
+from fedskew_client.refusal import Refusal
+from fedskew_client.site import Site
+from fedskew_common.base.errors import InputError
+from fedskew_common.models.weights import ModelCard, SavedModel
+from fedskew_common.queries.base import Setup
+from fedskew_common.queries.models import Evaluate
+from fedskew_common.task.schema import Task
+from fedskew_common.task.scores import Score, Scores
+
+
+def open_model(path: Path) -> tuple[SavedModel, ModelCard]:
+    if not path.is_file():
+        raise InputError(f"There is no model at {path}. `fedskew train --out DIR` writes one.")
+    saved = SavedModel.load(path)
+    if saved.card is None:
+        raise InputError(f"{path} has weights but no task. Give a model from `fedskew train`.")
+    return saved, saved.card
+
+
+def score_groups(
+    folder: Path, data: Path, task: Task | None, device: str
+) -> tuple[Score, dict[str, Scores]]:
+    """The main score, and each group's scores on the shard's training part, lowest loss first."""
+    models = {path.stem: open_model(path) for path in sorted(folder.glob("group-*.safetensors"))}
+    if not models:
+        raise InputError(
+            f"{folder} holds no group's model. `fedskew train --strategy clustered --out DIR`"
+            " writes them."
+        )
+    _, card = next(iter(models.values()))
+    task = card.task.model_copy(update={"reading": task.reading}) if task else card.task
+    site = Site("new", data, task, device, folder)
+    setup = Setup(
+        job="train", model=card.model, scaling=card.scaling, label_scaling=card.label_scaling
+    )
+    try:
+        if {t.name: t.shape for t in site.learner.describe(setup)[1]} != _shapes(models):
+            raise Refusal(f"its model {card.model!r} is another version than the sites trained")
+        scores = {
+            name: site.learner.evaluate(Evaluate(setup=setup, part="train"), {"model": m.weights})
+            for name, (m, _) in models.items()
+        }
+    except Refusal as refusal:
+        raise InputError(f"This machine cannot run the models in {folder}: {refusal}.") from None
+    ranked = sorted(scores.items(), key=lambda s: math.inf if s[1].loss is None else s[1].loss)
+    return task.labels.scores[0], dict(ranked)
+
+
+def _shapes(models: Mapping[str, tuple[SavedModel, ModelCard]]) -> dict[str, tuple[int, ...]]:
+    return {n: array.shape for saved, _ in models.values() for n, array in saved.weights.items()}

@@ -1,0 +1,194 @@
+"""A site's answers about a neural network."""
+
+import math
+import time
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+from torch import nn
+
+from fedskew_client.data.shard import Part
+from fedskew_client.learners.base import Learner, Records
+from fedskew_client.learners.torch import loaders, training
+from fedskew_client.learners.torch.batches import Examples, Inputs
+from fedskew_client.learners.torch.compressor import Compressor
+from fedskew_client.learners.torch.devices import (
+    choose_device,
+    describe_device,
+    device_for_worker,
+    make_repeatable,
+)
+from fedskew_client.learners.torch.hooks import find_hook
+from fedskew_client.learners.torch.hooks.base import Hook
+from fedskew_client.learners.torch.kept import Recipe, forget_model, model_with
+from fedskew_client.learners.torch.models import (
+    build_model,
+    check_model,
+    frozen_weights,
+    layout_of,
+    model_name,
+    weights_of,
+)
+from fedskew_client.learners.torch.objectives import find_objective
+from fedskew_client.learners.torch.objectives.base import Objective
+from fedskew_client.learners.torch.prediction import saved_outputs
+from fedskew_client.learners.torch.run_state import RunStates
+from fedskew_client.refusal import Refusal
+from fedskew_common.base.names import kept_model
+from fedskew_common.models.weights import Layout, SavedModel, Weights, weights_sha256
+from fedskew_common.queries.base import Setup
+from fedskew_common.queries.models import Evaluate, Initialize, ListFrozen, Train, Trained
+from fedskew_common.stats.arrays import Integers
+from fedskew_common.task.scores import Scores
+from fedskew_common.task.targets.base import Labels
+
+if TYPE_CHECKING:
+    from fedskew_client.site import PartName, Site
+
+
+class TorchLearner(Learner):
+    load_shard = staticmethod(loaders.load_shard)
+    load_inputs = staticmethod(loaders.load_inputs)
+    outputs = staticmethod(saved_outputs)
+    device_for_worker = staticmethod(device_for_worker)
+
+    def __init__(self, site: "Site", device: str) -> None:
+        super().__init__(site, device)
+        self._device = choose_device(device)
+        self.device_name = describe_device(self._device)
+        self._runs = RunStates(site.state / "runs")
+        self._compressor = Compressor(site.state / "unsent")
+        self._inputs: dict[tuple[Site, bool], tuple[Part, Inputs]] = {}
+
+    def versions(self) -> dict[str, str]:
+        return {"torch": torch.__version__}
+
+    def describe(self, setup: Setup) -> tuple[str, Layout]:
+        task = self.site.task_for(setup)
+        find_objective(task.target)
+        name, model = model_name(setup.model, task), self._built(setup, 0)
+        inputs = self._inputs_of(self.site, self.site.shard.train)
+        _, rows = next(inputs.batches(torch.tensor([0, 0]), 2, None))
+        check_model(name, model, rows, task)
+        return name, layout_of(model)
+
+    def initialize(self, request: Initialize) -> Weights:
+        return weights_of(self._built(request.setup, request.seed))
+
+    def frozen(self, request: ListFrozen) -> Weights:
+        return frozen_weights(self._built(request.setup, request.seed))
+
+    def train(self, request: Train, received: Records) -> tuple[Trained, Records]:
+        started, setup = time.perf_counter(), request.setup
+        hook = self._hook(request, received, request.model_seed)
+        frozen = {} if setup.frozen_seed is None else frozen_weights(hook.model)
+        before = weights_sha256(frozen)
+        examples = self._examples(self.site, setup, "train", request.holdout)
+        objective = self._objective(setup)
+        steps, loss = training.train(hook, examples, objective, request.local, request.seed)
+        if frozen and weights_sha256(frozen_weights(hook.model)) != before:
+            forget_model()
+            raise Refusal("its model changes parameters that are frozen; make those buffers")
+        if request.half and hook.keeps_state:
+            self._runs.save(request.half, hook.state)
+        arrays = {
+            key: {name: array for name, array in record.items() if name not in frozen}
+            for key, record in hook.reply().items()
+        }
+        if request.compression:
+            layout = [tensor for tensor in layout_of(hook.model) if tensor.name in arrays["model"]]
+            arrays |= self._compressor.shrink(
+                request.compression, layout, received["model"], arrays["model"]
+            )
+        seconds = time.perf_counter() - started
+        return Trained(rows=len(examples.labels), steps=steps, loss=loss, seconds=seconds), arrays
+
+    def evaluate(self, request: Evaluate, received: Records) -> Scores:
+        setup, hook = request.setup, self._hook(request, received, 0)
+        task, objective = self.site.task_for(setup), self._objective(setup)
+        hook.before_evaluation()
+        if request.local:
+            own = self._examples(self.site, setup, "train", request.holdout)
+            training.train(Hook(hook.model), own, objective, request.local, request.seed)
+        if request.keep:
+            card = setup.card(model_name(setup.model, task), task)
+            SavedModel(weights_of(hook.model), card).save(kept_model(self.site.state, request.keep))
+        parts: list[PartName] = ["train", "test"] if request.part == "all" else [request.part]
+        rows = [self._rows(self.site, which, request.holdout) for which in parts]
+        outputs = torch.cat(
+            [training.outputs_of(hook.model, r.inputs, setup.scaling) for r in rows]
+        )
+        y = np.concatenate([part.y for part in rows])
+        ids = [part.groups for part in rows if part.groups is not None]
+        groups = np.concatenate(ids) if ids else None
+        scores = task.labels.score(y, outputs.numpy(), groups, setup.label_scaling)
+        loss = objective.loss(outputs, objective.labels(y)).item()
+        return scores.model_copy(update={"loss": max(loss, 0.0) if math.isfinite(loss) else None})
+
+    def _built(self, setup: Setup, seed: int) -> nn.Module:
+        """A job starts with this, so a model whose code has changed is not kept."""
+        forget_model()
+        make_repeatable(self.site.threads)
+        task = self.site.task_for(setup)
+        return build_model(model_name(setup.model, task), task, seed)
+
+    def _hook(self, request: Train | Evaluate, received: Records, seed: int) -> Hook:
+        make_repeatable(self.site.threads)
+        setup, task = request.setup, self.site.task_for(request.setup)
+        recipe = Recipe(
+            model_name(setup.model, task),
+            task,
+            seed if setup.frozen_seed is None else setup.frozen_seed,
+            self._device,
+            builds_frozen=setup.frozen_seed is not None and "frozen" not in received,
+        )
+        model = model_with(recipe, received.get("frozen", {}) | received.get("model", {}))
+        if request.half is None:
+            return Hook(model)
+        hook = find_hook(request.half.hook)
+        state = self._runs.load(request.half) if hook.keeps_state else {}
+        public = self._public_examples(setup) if hook.needs_public else None
+        if setup.frozen_seed is not None:
+            received = received | {"model": frozen_weights(model) | received["model"]}
+        return hook(model, request.half.params, received, state, public)
+
+    def _objective(self, setup: Setup) -> Objective:
+        return find_objective(self.site.shard.task.target)(setup.label_scaling)
+
+    def _inputs_of(self, site: "Site", part: Part) -> Inputs:
+        """On the device, for as long as the shard stays the same."""
+        key = site, part is site.shard.test
+        if key not in self._inputs or self._inputs[key][0] is not part:
+            self._inputs[key] = part, Inputs(part.x, self._device)
+        return self._inputs[key][1]
+
+    def _rows(self, site: "Site", which: "PartName", holdout: bool) -> "_Rows":
+        part, chosen = site.rows(which, holdout)
+        inputs = self._inputs_of(site, part)
+        if chosen is None:
+            return _Rows(inputs, part.y, part.groups)
+        groups = None if part.groups is None else part.groups[chosen]
+        return _Rows(inputs.subset(torch.from_numpy(chosen)), part.y[chosen], groups)
+
+    def _examples(self, site: "Site", setup: Setup, which: "PartName", holdout: bool) -> Examples:
+        rows = self._rows(site, which, holdout)
+        labels = self._objective(setup).labels(rows.y).to(self._device)
+        return Examples(rows.inputs, labels, site.task_for(setup).outputs, setup.scaling)
+
+    def _public_examples(self, setup: Setup) -> Examples:
+        public, task = self.site.public, self.site.task_for(setup)
+        if public is None:
+            raise Refusal("it has no public shard; give it one with --public")
+        setup = setup.model_copy(update={"classes": task.outputs})
+        if public.task_for(setup).shared() != task.shared():
+            raise Refusal("its public shard does not fit the task")
+        return self._examples(public, setup, "train", False)
+
+
+@dataclass(frozen=True)
+class _Rows:
+    inputs: Inputs
+    y: Labels
+    groups: Integers | None

@@ -1,0 +1,91 @@
+"""Who the site is, and what it holds."""
+
+from importlib.metadata import version
+from typing import ClassVar
+
+import numpy as np
+
+from fedskew_client.learners.base import Records
+from fedskew_client.queries.base import Responder
+from fedskew_client.refusal import Refusal
+from fedskew_common import __version__
+from fedskew_common.base.schema import Schema
+from fedskew_common.models.weights import MAX_MODEL_BYTES, layout_bytes
+from fedskew_common.queries.base import Query
+from fedskew_common.queries.introduction import (
+    Describe,
+    DescribeData,
+    Description,
+    Identify,
+    Identity,
+    ListAbilities,
+    Outline,
+)
+from fedskew_common.stats.errors import effective_groups
+from fedskew_common.stats.scaling import ColumnSums
+
+
+class Identifying(Responder[Identify]):
+    query = Identify
+    under_noise = "exempt"
+
+    def answer(self, request: Identify, received: Records) -> tuple[Schema, Records]:
+        return Identity(name=self.site.name), {}
+
+
+class ListingAbilities(Responder[ListAbilities]):
+    query = ListAbilities
+    under_noise = "exempt"
+
+    def answer(self, request: ListAbilities, received: Records) -> tuple[Schema, Records]:
+        return self.abilities, {}
+
+
+class DescribingData(Responder[DescribeData]):
+    query: ClassVar[type[Query]] = DescribeData
+    under_noise = "exempt"
+
+    def admit(self, request: DescribeData) -> DescribeData:
+        self.site.refresh()
+        return request
+
+    def answer(self, request: DescribeData, received: Records) -> tuple[Outline, Records]:
+        shard, task = self.site.shard, self.site.task_for(request.setup)
+        groups, x = shard.test.groups, shard.train.x
+        is_table = task.kind == "table" and isinstance(x, np.ndarray)
+        outline = Outline(
+            name=self.site.name,
+            device=self.site.device,
+            versions={"fedskew": __version__, "flwr": version("flwr")},
+            task=task.shared(),
+            train_rows=len(shard.train),
+            test_rows=len(shard.test),
+            test_groups=len(shard.test) if groups is None else effective_groups(groups),
+            concentration=task.labels.concentration(np.concatenate([shard.train.y, shard.test.y])),
+            column_sums=ColumnSums.of(np.asarray(x)[:, : task.numeric_features])
+            if is_table
+            else None,
+        )
+        return outline, {}
+
+    def trim(self, reply: Outline) -> Schema:
+        if self.policy.noise or not self.policy.label_number:
+            reply = reply.model_copy(update={"concentration": None})
+        if sums := reply.column_sums:
+            # The sum of a column that is nearly all missing is one person's value.
+            kept = sums.without(count < self.policy.least_values for count in sums.count)
+            reply = reply.model_copy(update={"column_sums": kept})
+        return reply
+
+
+class Describing(DescribingData):
+    query = Describe
+
+    def answer(self, request: DescribeData, received: Records) -> tuple[Outline, Records]:
+        learner = self.site.learner
+        model, layout = learner.describe(request.setup)
+        if layout_bytes(layout) > MAX_MODEL_BYTES:
+            raise Refusal(f"{model} is over the limit of {MAX_MODEL_BYTES >> 20} MB for this task")
+        outline, _ = super().answer(request, received)
+        versions = {"fedskew": __version__} | learner.versions() | outline.versions
+        return Description(**dict(outline) | {"versions": versions}, model=model, layout=layout), {}

@@ -1,0 +1,85 @@
+"""What a query is: a request, its reply, and what that reply discloses."""
+
+from collections.abc import Callable
+from typing import Annotated, Any, ClassVar
+
+from pydantic import AfterValidator, ConfigDict, Field
+
+from fedskew_common.base.logs import printable
+from fedskew_common.base.schema import Schema, Word, added
+from fedskew_common.models.weights import ModelCard, Weights
+from fedskew_common.stats.scaling import Scaling
+from fedskew_common.task.disclosures import Disclosure
+from fedskew_common.task.schema import Task
+from fedskew_common.task.targets.class_labels import MAX_CLASSES
+
+# Codes of error replies, clear of Flower's own.
+REFUSED = 100
+FAILED = 101
+
+ShortText = Annotated[str, Field(max_length=128), AfterValidator(printable)]
+
+
+class Reply(Schema):
+    """Ignores unknown keys, so that a newer site can answer this server."""
+
+    model_config = ConfigDict(extra="ignore")
+
+
+class Query(Schema):
+    """A request. It is self-contained and safe to repeat, and a site refuses a key that it does
+    not know: give a new one its default with `added`.
+    """
+
+    message_type: ClassVar[str]
+    """Flower's: `train`, `evaluate`, or `query.NAME`."""
+    reply: ClassVar[type[Schema]]
+    discloses: ClassVar[tuple[Disclosure, ...]]
+    """All that a reply can hold."""
+    since: ClassVar[str] = "0.2.0"
+    """The release that a site needs."""
+    reply_bytes: ClassVar[int] = 2**16
+    """The most that a reply may take, besides its arrays."""
+
+    @classmethod
+    def __pydantic_init_subclass__(cls, **settings: Any) -> None:
+        if hasattr(cls, "message_type") and not getattr(cls, "discloses", None):
+            raise TypeError(f"The query {cls.__name__} must say what it discloses.")
+
+    def disclosed(self, task: Callable[[], Task]) -> tuple[Disclosure, ...]:
+        """What a site must allow in order to answer, where that depends on its task."""
+        return self.discloses
+
+    def terms(self, reply: Any) -> Weights:
+        """What a site's reply adds to a sum over sites."""
+        raise TypeError(f"The replies to {type(self).__name__} do not add up.")
+
+
+class Setup(Schema):
+    """The job that a request belongs to, and the model that it is about."""
+
+    job: Word
+    model: Word = "auto"
+    classes: int | None = Field(None, ge=1, le=MAX_CLASSES)
+    """The federation's number of classes, for sites that know theirs by number only."""
+    scaling: Scaling | None = None
+    label_scaling: Scaling | None = added(None)
+    frozen_seed: int | None = added(None)
+    """If set, tensors that never train are not exchanged. The site builds them from this seed, or
+    takes them from the array record "frozen" if there is one."""
+
+    def card(self, model: str, task: Task) -> ModelCard:
+        return ModelCard(
+            model=model, task=task.shared(), scaling=self.scaling, label_scaling=self.label_scaling
+        )
+
+
+class JobQuery(Query):
+    jobs: ClassVar[tuple[str, ...]] = ("measure", "train")
+    """Those that ask it, by the names that a policy uses."""
+
+    setup: Setup
+
+
+class Done(Reply):
+    """A reply that is only its arrays."""

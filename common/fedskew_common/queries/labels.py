@@ -1,0 +1,49 @@
+"""A site's labels: their sums, and how well one can do without looking at the inputs."""
+
+from collections.abc import Callable
+from typing import ClassVar
+
+from pydantic import Field
+
+from fedskew_common.models.weights import Weights
+from fedskew_common.queries.base import JobQuery, Reply
+from fedskew_common.stats.scaling import ColumnSums
+from fedskew_common.task.disclosures import CLASS_COUNTS, COLUMN_SUMS, SCORES, Disclosure
+from fedskew_common.task.schema import Task
+from fedskew_common.task.scores import Scores
+from fedskew_common.task.targets.class_labels import MAX_CLASSES
+
+
+class _AboutLabels(JobQuery):
+    discloses: ClassVar[tuple[Disclosure, ...]] = (COLUMN_SUMS, CLASS_COUNTS)
+
+    def disclosed(self, task: Callable[[], Task]) -> tuple[Disclosure, ...]:
+        return (task().labels.sums_disclose,)
+
+
+class LabelSums(Reply):
+    sums: ColumnSums
+
+
+class SumLabels(_AboutLabels):
+    """Over the training rows."""
+
+    message_type = "query.labels"
+    reply = LabelSums
+    reply_bytes = 2**20
+
+    def terms(self, reply: LabelSums) -> Weights:
+        return reply.sums.arrays()
+
+
+class ScoreConstant(_AboutLabels):
+    """Scores a model that gives these outputs for every test row."""
+
+    message_type = "query.constant"
+    reply = Scores
+    discloses = (*_AboutLabels.discloses, SCORES)
+
+    outputs: list[float] = Field(max_length=MAX_CLASSES)
+
+    def disclosed(self, task: Callable[[], Task]) -> tuple[Disclosure, ...]:
+        return (*super().disclosed(task), SCORES)

@@ -1,0 +1,103 @@
+"""Building, training and scoring a model at a site."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from fedskew_common.base.schema import Count, Schema, Word
+from fedskew_common.queries.base import Done, JobQuery, Reply, ShortText
+from fedskew_common.queries.training import LocalTraining, Params
+from fedskew_common.task.disclosures import MODEL, SCORES, WEIGHTS
+from fedskew_common.task.scores import Loss, Scores
+from fedskew_common.wire.compression import Codec
+
+
+class Initialize(JobQuery):
+    """Returns the seeded starting weights as "model". They do not depend on the site's data."""
+
+    message_type = "query.initialize"
+    reply = Done
+    discloses = (MODEL,)
+    since = "0.1.0"
+
+    seed: int
+
+
+class FrozenTensors(Reply):
+    names: list[Annotated[str, Field(max_length=256)]] = Field(max_length=10_000)
+    sha256: ShortText
+    """Of their values, as the site builds them from the seed."""
+
+
+class ListFrozen(JobQuery):
+    """Which of the model's parameters never train."""
+
+    message_type = "query.frozen"
+    reply = FrozenTensors
+    discloses = (MODEL,)
+    reply_bytes = 4 * 2**20
+
+    seed: int
+
+
+class Stateful(Schema):
+    """Names what a site keeps between rounds."""
+
+    run: Word
+    version: int = Field(ge=0)
+    """The round that left the site's state to start from; 0 for none."""
+    round: int = Field(ge=1)
+
+
+class ClientHalf(Stateful):
+    """The part of a strategy that runs at the site."""
+
+    hook: Word
+    params: Params = Field({})
+
+
+class Compression(Stateful):
+    codec: Codec
+
+
+class Trained(Reply):
+    rows: Count
+    steps: Count
+    loss: Loss | None
+    seconds: float = Field(ge=0, le=10**7)
+
+
+class Train(JobQuery):
+    """Trains "model" and returns it. Tensors that are not sent start from `model_seed`."""
+
+    message_type = "train"
+    reply = Trained
+    discloses = (WEIGHTS,)
+    since = "0.1.0"
+
+    model_seed: int
+    seed: int
+    local: LocalTraining
+    holdout: bool = False
+    """Leave the validation rows out."""
+    half: ClientHalf | None = None
+    compression: Compression | None = None
+
+
+class Evaluate(JobQuery):
+    """Scores "model", as the site would use it."""
+
+    message_type = "evaluate"
+    reply = Scores
+    discloses = (SCORES,)
+    since = "0.1.0"
+
+    part: Literal["test", "validation", "train", "all"] = "test"
+    holdout: bool = False
+    """The training part is without its validation rows."""
+    local: LocalTraining | None = None
+    """First fine-tune a copy like this."""
+    seed: int = 0
+    half: ClientHalf | None = None
+    keep: Word | None = None
+    """Save the model that was scored at the site, under this name."""

@@ -1,0 +1,26 @@
+"""Standard errors where a patient may have several rows."""
+
+import math
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fedskew_common.stats.arrays import Floats, Integers
+
+
+def error_of_sum(influence: Floats, groups: Integers | None) -> float:
+    """Of an estimate that moves by `influence` for each row. A group's rows count together."""
+    if groups is not None:
+        influence = np.bincount(np.unique(groups, return_inverse=True)[1], influence).astype(float)
+    units = len(influence)
+    return math.sqrt(np.square(influence).sum() * units / max(units - 1, 1))
+
+
+def error_of_mean(values: Floats, groups: Integers | None) -> float:
+    return error_of_sum((values - values.mean()) / len(values), groups)
+
+
+def effective_groups(groups: ArrayLike) -> float:
+    """How many independent rows these are worth, if the rows of a group all say the same."""
+    sizes = np.unique(groups, return_counts=True)[1].astype(np.float64)
+    return float(sizes.sum() ** 2 / np.square(sizes).sum())

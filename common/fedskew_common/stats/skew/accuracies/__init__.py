@@ -1,0 +1,1 @@
+"""Comparing clients by accuracy, which is a binomial proportion and needs no standard error."""

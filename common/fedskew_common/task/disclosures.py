@@ -1,0 +1,65 @@
+"""The kinds of thing that can leave a site. Every query names those that its reply holds."""
+
+import json
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Disclosure:
+    name: str
+    """What a policy calls it."""
+    what: str
+    by_default: bool = False
+    """Only for what 0.1.0 already sent: an upgrade never widens what leaves a site."""
+
+
+def line_to_allow(names: Iterable[str]) -> str:
+    """As it stands in a policy file."""
+    return f"allow = {json.dumps(list(names))}"
+
+
+IDENTITY = Disclosure(
+    "identity",
+    "The site's name, device and versions,"
+    " the queries that it knows, and the disclosures that it allows",
+    by_default=True,
+)
+OUTLINE = Disclosure(
+    "outline",
+    "The task (the names of classes, columns and categories, or the image size), the numbers of"
+    " training and test rows, and the effective number of test groups",
+    by_default=True,
+)
+MODEL = Disclosure(
+    "model",
+    "The model's name, the names and shapes of its tensors, and its untrained weights",
+    by_default=True,
+)
+COLUMN_SUMS = Disclosure(
+    "column_sums",
+    "The count, sum and sum of squares of each numeric column over the training rows. A label that"
+    " is a number, an event or a time is such a column",
+    by_default=True,
+)
+LABEL_NUMBER = Disclosure(
+    "label_number",
+    "How uneven the classes are, from 0 (even) to 1 (a single class), but not which are common",
+    by_default=True,
+)
+WEIGHTS = Disclosure(
+    "weights",
+    "The trained weights or their change, any arrays of the same shapes that a strategy needs,"
+    " and the rows, steps, mean loss and seconds of the training",
+    by_default=True,
+)
+SCORES = Disclosure(
+    "scores",
+    "A model's scores on some of the site's rows, with the number of those rows, the standard"
+    " errors, and the scale of any noise. For a number, also the labels' mean and deviation",
+    by_default=True,
+)
+CLASS_COUNTS = Disclosure(
+    "class_counts",
+    "The training rows of each class, and how well one constant answer does on the test rows",
+)

@@ -1,0 +1,23 @@
+"""What a user says about the label, in place of a task file."""
+
+from typing import Any
+
+from fedskew_common.base.schema import Schema
+
+
+class Roles(Schema):
+    label: str | None = None
+    """The column to predict. For survival it is the event: 1, or 0 if it had not come."""
+    target: str | None = None
+    """class, number or survival. By default a label with fractions is a number, and any other a
+    class."""
+    time: str | None = None
+    """The column with the time of the event, or of the end of follow-up. It implies survival."""
+    split: str | None = None
+    """A column that says of each row whether it is train or test."""
+
+    def given(self) -> dict[str, Any]:
+        return self.model_dump(exclude_none=True)
+
+    def flags(self) -> str:
+        return " and ".join(f"--{name}" for name in self.given())

@@ -1,0 +1,274 @@
+"""What a target is. The defaults suit a label that is one real number a row."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedskew_common.base.errors import JobError, ShardError, TaskMismatch
+from fedskew_common.base.text import fold
+from fedskew_common.stats.arrays import Floats, Integers, Mask
+from fedskew_common.stats.scaling import ColumnSums, Scaling
+from fedskew_common.stats.skew.comparison import Comparison, Sample, scored_twice
+from fedskew_common.stats.skew.estimates import Estimates, Series, means_of
+from fedskew_common.task.disclosures import COLUMN_SUMS, Disclosure
+from fedskew_common.task.scores import LOSS, Score, Scores
+
+if TYPE_CHECKING:
+    from fedskew_common.queries.training import LocalTraining
+    from fedskew_common.task.schema import Task
+
+Labels = NDArray[Any]
+"""One entry a row, in the target's own form."""
+
+Aliases = Mapping[str, Sequence[str]]
+
+LARGEST_LABEL = 1e30
+
+
+@dataclass(frozen=True)
+class Cells:
+    """A column of a table, or the folders that images lie in."""
+
+    codes: Integers
+    """Each row's position in `written`."""
+    written: list[str]
+    where: Callable[[int], str]
+    """Names a row in an error."""
+    numbers: Callable[[], Floats]
+    """Raises an error that names the row, if one is no number."""
+
+    def text(self, row: int) -> str:
+        return self.written[int(self.codes[row])]
+
+    def looked_up(self, known: Mapping[str, int]) -> Integers:
+        """Each row's value in `known`, which is by folded text; or -1."""
+        found: Integers = np.array([known.get(fold(text), -1) for text in self.written], np.int64)
+        return found[self.codes]
+
+
+class Target(ABC):
+    name: ClassVar[str]
+    since: ClassVar[str] = "0.2.0"
+    """The release that a site needs."""
+    scores: ClassVar[tuple[Score, ...]]
+    """The first is the main one: it travels in a measurement, and stands in headlines."""
+    goals: ClassVar[tuple[str, ...]] = ()
+    """Those besides the main score that a recommendation can go by."""
+    skill: ClassVar[Score]
+    """One that has a `chance`, to tell whether a traveling model learned anything."""
+    table_model: ClassVar[str] = "mlp"
+    """What the model `auto` is for a table."""
+    rows_stand_alone: ClassVar[bool] = True
+    """False where the loss compares a site's rows with one another."""
+    scaled: ClassVar[bool] = True
+    """Whether every job needs the federation's sums of the labels."""
+    sums_disclose: ClassVar[Disclosure] = COLUMN_SUMS
+    scores_show_labels: ClassVar[bool] = True
+    """Whether a score over very few rows would give their labels away, and so is withheld."""
+    travels_to_all_rows: ClassVar[bool] = True
+    """A foreign model never saw a site's training rows, so those can score it too."""
+    labels_differ: ClassVar[str] = "The label's mean differs between the clients"
+    blind_to_labels: ClassVar[bool] = False
+    """Whether the main score stays as it is when all of a site's labels shift."""
+    unscored: ClassVar[str] = "too few test rows"
+    """Why a site may have no main score."""
+
+    def __init__(self, task: "Task") -> None:
+        self.task = task
+
+    def check(self) -> None:
+        """Raise ValueError if the task's keys do not suit this target."""
+        task = self.task
+        if task.classes or task.numbered or task.aliases or task.time:
+            raise ValueError(f"the target {self.name} has no classes, aliases or time")
+
+    def check_training(self, local: "LocalTraining") -> None:
+        if local.class_weighted:
+            raise JobError(
+                f"--class-weighted needs classes, and the target is {self.name}. Leave it out."
+            )
+
+    @property
+    def width(self) -> int:
+        """How many outputs a model gives for a row."""
+        return 1
+
+    @property
+    def columns(self) -> list[str | None]:
+        """Those of a table that hold the label."""
+        return [self.task.label]
+
+    # Reading labels
+
+    @classmethod
+    def draft(cls, counts: Mapping[str, int], aliases: Aliases) -> tuple[dict[str, Any], list[str]]:
+        """The target's keys of a task, from the rows of each label as written; and warnings."""
+        return {"aliases": aliases}, []
+
+    @classmethod
+    def implied(cls, ys: list[Labels], names: list[str], source: object) -> dict[str, Any]:
+        """The target's keys of the task of arrays that come with none."""
+        return {}
+
+    def from_cells(self, *columns: Cells) -> Labels:
+        return self._bounded(columns[0].numbers(), columns[0].where)
+
+    def from_arrays(
+        self, ys: list[Labels], names: list[str], source: object
+    ) -> tuple["Task", list[Labels]]:
+        """The labels of each part, and the task as they extend it. `names` are of classes."""
+        if names:
+            raise TaskMismatch(
+                f"{source} names classes, but the target is {self.name}. Use its own task.",
+                "its shard has classes, and the task has none",
+            )
+        return self.task, [self.from_array(y, lambda row: f"{source}, y[{row}]") for y in ys]
+
+    def from_items(
+        self, labels: list[Any], names: list[str], where: Callable[[int], str]
+    ) -> Labels:
+        """The labels that a loader gives. `names` are its Dataset's classes, if it has any."""
+        return self.from_array(np.array([np.asarray(label) for label in labels]), where)
+
+    def from_array(self, y: Labels, where: Callable[[int], str]) -> Labels:
+        if y.dtype.kind not in "biuf" or y.size != len(y):
+            raise ShardError(f"{where(0)}: the target {self.name} needs one number a row.")
+        return self._bounded(y.ravel().astype(np.float64), where)
+
+    def _bounded(self, y: Floats, where: Callable[[int], str]) -> Floats:
+        if (wrong := ~(np.abs(y) <= LARGEST_LABEL)).any():
+            raise ShardError(
+                f"{where(int(wrong.argmax()))}: {y[wrong.argmax()]:g} is missing, infinite or too"
+                " large for a label. Correct it, or leave the row out.",
+                "its shard has a label that is missing or too large",
+            )
+        return y
+
+    # Splitting rows
+
+    def strata(self, y: Labels) -> tuple[Integers, list[str]]:
+        """Each row's kind, and the kinds' names. A split keeps or skews their shares."""
+        return bands(y, 10)
+
+    def outcomes(self, y: Labels) -> Integers:
+        """Classes that a column must not give away."""
+        return self.strata(y)[0]
+
+    def corrupted(self, y: Labels, wrong: Mask, rng: np.random.Generator) -> Labels:
+        """With wrong labels in those rows, for the laboratory: they trade theirs at random."""
+        y = y.copy()
+        y[wrong] = rng.permutation(y[wrong])
+        return y
+
+    # What a site says about its labels
+
+    def concentration(self, y: Labels) -> float | None:
+        return None
+
+    @property
+    def summed(self) -> int:
+        """How many columns `sums` has."""
+        return 1
+
+    def sums(self, y: Labels) -> ColumnSums:
+        return ColumnSums.of(y[:, None])
+
+    def without_small(self, sums: ColumnSums, min_cell: int) -> ColumnSums:
+        """The sums as they may leave a site."""
+        return sums.without(count < min_cell for count in sums.count)
+
+    # Scoring and predicting
+
+    @abstractmethod
+    def score(
+        self, y: Labels, outputs: NDArray[Any], groups: Integers | None, scaling: Scaling | None
+    ) -> Scores:
+        """Of a model's outputs, rows x width. `scaling` is of the labels. The loss is left out."""
+
+    def no_scores(self, rows: int) -> Scores:
+        return Scores(rows=rows, **dict.fromkeys(score.name for score in self.scores))
+
+    def check_scores(self, scores: Scores) -> None:
+        """Raise ValueError on scores that cannot be true."""
+        for score in self.scores:
+            value = score.of(scores)
+            if value is not None and not score.low <= value <= score.high:
+                raise ValueError(f"its {score.name} is out of range")
+
+    @classmethod
+    def pooled(cls, sites: Iterable[Scores]) -> dict[str, float | None]:
+        """Each score over the sites, and the worst and the spread of the main one."""
+        reports, main = list(sites), cls.scores[0]
+        values = [value for _, value in main.given(reports)]
+        return {score.name: score.pooled(reports) for score in (*cls.scores, LOSS)} | {
+            cls.worst().name: min(values, key=lambda value: main.sign * value, default=None),
+            f"{main.name}_spread": float(np.std(values)) if values else None,
+        }
+
+    @classmethod
+    def worst(cls) -> Score:
+        main = cls.scores[0]
+        return replace(main, name=f"worst_{main.name}", title=f"the worst client's {main.title}")
+
+    @classmethod
+    def racing_scores(cls) -> dict[str, Score]:
+        chosen = [cls.scores[0], *(s for s in cls.scores if s.name in cls.goals), cls.worst()]
+        return {score.name: score for score in chosen}
+
+    @abstractmethod
+    def knows_nothing(self, labels: Scaling) -> tuple[list[float], str]:
+        """The outputs of the model that ignores its inputs, and what it answers, in words."""
+
+    def estimated_baseline(self, sites: Sequence[Sample]) -> tuple[list[Scores], str] | None:
+        """What stands in where sites will not score that model."""
+        return None
+
+    @abstractmethod
+    def predictions(self, outputs: Floats, scaling: Scaling | None) -> dict[str, NDArray[Any]]:
+        """The columns that `predict` writes, `prediction` first."""
+
+    def comparison(
+        self,
+        sites: Sequence[Sample],
+        scores: Mapping[str, Mapping[str, Scores]],
+        sums: Mapping[str, ColumnSums],
+    ) -> Comparison:
+        """`scores` are by origin and then by client, and `sums` are of each client's labels."""
+        main, skill = self.scores[0], self.skill
+        origins = scored_twice({o: main.given(row.values()) for o, row in scores.items()})
+        sites = sorted(sites, key=lambda site: site.name)
+        independent = np.array([site.test_groups / site.test_rows for site in sites])
+
+        def cells(read: Callable[[Scores], float | None]) -> Floats:
+            found = [[scores[origin].get(site.name) for site in sites] for origin in origins]
+            return np.array([[cell and read(cell) for cell in row] for row in found], float)
+
+        def series(score: Score) -> Series:
+            errors = cells(lambda cell: cell.errors.get(score.name, 0))
+            return Series(cells(score.of), errors, cells(lambda cell: cell.rows) * independent)
+
+        traveled, skills = series(main), series(skill)
+        return Estimates(
+            origins=origins,
+            clients=[site.name for site in sites],
+            scores=traveled.values,
+            sign=main.sign,
+            rows=np.array([site.train_rows + site.test_rows for site in sites], float),
+            test_units=np.array([site.test_groups for site in sites], float),
+            main=traveled,
+            skill=replace(skills, values=skill.sign * (skills.values - (skill.chance or 0))),
+            labels=means_of([sums.get(site.name) for site in sites], self.summed, independent),
+            labels_differ=self.labels_differ,
+            blind_to_labels=self.blind_to_labels,
+        )
+
+
+def bands(values: Floats, count: int) -> tuple[Integers, list[str]]:
+    """Up to `count` ranges with about as many rows each. Equal values stay together."""
+    starts = np.unique(np.quantile(values, np.arange(count) / count, method="lower"))
+    codes = np.searchsorted(starts, values, "right") - 1
+    return codes, [f"from {start:.12g}" for start in starts]

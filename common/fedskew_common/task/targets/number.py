@@ -1,0 +1,80 @@
+"""A quantity. The model predicts it in standard deviations, and scores are in its own units."""
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedskew_common.base.text import significant
+from fedskew_common.stats.arrays import Floats, Integers
+from fedskew_common.stats.errors import error_of_mean, error_of_sum
+from fedskew_common.stats.scaling import Scaling
+from fedskew_common.task.scores import Score, Scores
+from fedskew_common.task.targets.base import Labels, Target
+
+
+class _RootMeanSquare(Score):
+    def pooled(self, sites: Iterable[Scores]) -> float | None:
+        given = self.given(sites)
+        rows = sum(site.rows for site, _ in given)
+        return math.sqrt(sum(site.rows * v**2 for site, v in given) / rows) if rows else None
+
+
+class _Explained(Score):
+    def pooled(self, sites: Iterable[Scores]) -> float | None:
+        """As on the pooled rows, whose spread includes the differences between sites."""
+        given = RMSE.given(sites)
+        if not given or any(site.labels.keys() != {"mean", "sd"} for site, _ in given):
+            return None
+        rows, means, deviations, errors = np.array(
+            [(site.rows, site.labels["mean"], site.labels["sd"], rmse) for site, rmse in given]
+        ).T
+        if not deviations.any() and not np.ptp(means):
+            return None
+        spread = rows @ (deviations**2 + (means - np.average(means, weights=rows)) ** 2)
+        return float(1 - rows @ errors**2 / spread)
+
+
+MAE = Score("mae", "MAE", sign=-1)
+RMSE = _RootMeanSquare("rmse", "RMSE", sign=-1)
+R2 = _Explained("r2", "R squared", low=-math.inf, high=1, chance=0)
+
+
+class Number(Target):
+    name = "number"
+    scores = (MAE, RMSE, R2)
+    goals = ("rmse",)
+    skill = R2
+
+    def score(
+        self, y: Labels, outputs: NDArray[Any], groups: Integers | None, scaling: Scaling | None
+    ) -> Scores:
+        misses = self.predictions(outputs.astype(np.float64), scaling)["prediction"] - y
+        if not np.isfinite(misses).all():
+            return self.no_scores(len(y))
+        squares, spread = misses**2, (y - y.mean()) ** 2 * bool(np.ptp(y))
+        rmse, r2 = math.sqrt(squares.mean()), None
+        errors = {
+            "mae": error_of_mean(np.abs(misses), groups),
+            "rmse": error_of_mean(squares, groups) / (2 * rmse) if rmse else 0,
+        }
+        if spread.any():
+            r2 = 1 - squares.sum() / spread.sum()
+            errors["r2"] = error_of_sum((squares - (1 - r2) * spread) / spread.sum(), groups)
+        return Scores(
+            rows=len(y),
+            errors=errors,
+            labels={"mean": y.mean() if spread.any() else y[0], "sd": math.sqrt(spread.mean())},
+            mae=np.abs(misses).mean(),
+            rmse=rmse,
+            r2=r2,
+        )
+
+    def knows_nothing(self, labels: Scaling) -> tuple[list[float], str]:
+        return [0], f"always answering the mean, {significant(labels.mean[0])}"
+
+    def predictions(self, outputs: Floats, scaling: Scaling | None) -> dict[str, NDArray[Any]]:
+        mean, deviation = (scaling.mean[0], scaling.std[0]) if scaling else (0, 1)
+        return {"prediction": outputs[:, 0] * deviation + mean}

@@ -1,0 +1,108 @@
+"""One request to one site, and the checks that its reply must pass."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from flwr.app import Message
+from pydantic import ValidationError
+
+from fedskew_common.base.errors import JobError
+from fedskew_common.base.logs import printable
+from fedskew_common.models.weights import Layout, Weights, layout_bytes
+from fedskew_common.queries.base import REFUSED, Query
+from fedskew_common.wire.records import body_of, from_record
+from fedskew_server.grid.fleet import INVALID
+
+MissCause = Literal["absent", "late", "refused", "failed", "invalid"]
+
+
+@dataclass(frozen=True)
+class Call:
+    request: Query
+    arrays: Mapping[str, Weights] = field(default_factory=dict)
+    returns: Mapping[str, Layout] = field(default_factory=dict)
+    """The array records that the reply must hold."""
+    check: Callable[[Any], None] | None = None
+    """Raises ValueError on a reply body that cannot be true."""
+    expand: Callable[[dict[str, Weights]], dict[str, Weights]] = dict
+    """Undoes the compression of the reply's arrays, or raises ValueError."""
+
+    @property
+    def reply_limit(self) -> int:
+        arrays = sum(layout_bytes(layout) + 1024 * len(layout) for layout in self.returns.values())
+        return self.request.reply_bytes + arrays
+
+    def accept(self, reply: Message) -> tuple[Any, dict[str, Weights]]:
+        """The reply's body and arrays. Raises Miss."""
+        if reply.has_error():
+            causes: dict[int, MissCause] = {REFUSED: "refused", INVALID: "invalid"}
+            raise Miss(causes.get(reply.error.code, "failed"), printable(reply.error.reason or ""))
+        try:
+            if set(reply.content) != {"body", *self.returns}:
+                raise ValueError("it holds other records than were asked for")
+            if set(reply.content.array_records) != set(self.returns):
+                raise ValueError("it holds other arrays than were asked for")
+            body = body_of(reply, self.request.reply)
+            if self.check:
+                self.check(body)
+            records = reply.content.array_records
+            arrays = {k: from_record(records[k], layout) for k, layout in self.returns.items()}
+            return body, self.expand(arrays)
+        except ValueError as error:
+            raise Miss("invalid", f"its reply was dropped: {printable(_problem(error))}") from error
+
+
+@dataclass(frozen=True)
+class Answer:
+    client: str
+    body: Any
+    arrays: dict[str, Weights]
+    upload_bytes: int
+    download_bytes: int
+
+
+class Miss(Exception):
+    """Why a site gave no usable reply."""
+
+    def __init__(self, cause: MissCause, reason: str) -> None:
+        super().__init__(reason)
+        self.cause = cause
+
+
+class BelowQuorum(JobError):
+    def __init__(self, message: str, may_pass: bool) -> None:
+        super().__init__(message)
+        self.may_pass = may_pass
+        """Whether waiting can help: enough of the clients were only absent or late."""
+
+    @classmethod
+    def of(cls, asked: int, least: int, misses: Mapping[str, Miss]) -> "BelowQuorum":
+        for_good = sum(miss.cause not in ("absent", "late") for miss in misses.values())
+        return cls(
+            f"Only {asked - len(misses)} of {asked} clients can take part, and {least} must"
+            f" ({list_reasons({name: str(miss) for name, miss in misses.items()})}).",
+            may_pass=asked - for_good >= least,
+        )
+
+
+def upgrade_to(version: str) -> str:
+    return f"its fedskew is too old for this job; upgrade to {version}"
+
+
+def list_reasons(reasons: Mapping[str, str]) -> str:
+    """Such as "a, b: it is not connected; c: ...", short even for hundreds of clients."""
+    clients: dict[str, list[str]] = {}
+    for name, reason in sorted(reasons.items()):
+        clients.setdefault(reason, []).append(name)
+    return "; ".join(
+        f"{', '.join(names[:3])}{f' and {len(names) - 3} more' * (len(names) > 3)}: {reason}"
+        for reason, names in list(clients.items())[:5]
+    )
+
+
+def _problem(error: ValueError) -> str:
+    if not isinstance(error, ValidationError):
+        return str(error)
+    first = error.errors()[0]
+    return f"{'.'.join(map(str, first['loc']))} {first['msg']}".strip()

@@ -1,0 +1,189 @@
+"""The start of every job: the sites describe themselves, and the majority's task binds."""
+
+from collections import Counter
+from functools import partial
+from typing import TypeVar
+
+from fedskew_common import __version__
+from fedskew_common.base.errors import JobError
+from fedskew_common.base.seeds import derive_seed
+from fedskew_common.models.weights import MAX_MODEL_BYTES, Layout, layout_bytes
+from fedskew_common.queries.base import Setup
+from fedskew_common.queries.introduction import Describe, DescribeData, Description, Outline
+from fedskew_common.queries.labels import SumLabels
+from fedskew_common.queries.models import ListFrozen
+from fedskew_common.stats.scaling import Scaling
+from fedskew_common.task.schema import Task
+from fedskew_common.task.targets import DEFAULT_TARGET
+from fedskew_server.federation.calls import Call, list_reasons, upgrade_to
+from fedskew_server.federation.federation import Federation
+from fedskew_server.federation.roster import Enrolled, Roster
+from fedskew_server.federation.sums import Sums
+from fedskew_server.jobs.spec import ModelSpec
+
+T = TypeVar("T")
+
+NO_MODEL = "none"
+
+
+def enrol(federation: Federation, job: str, least: int = 1) -> Roster:
+    """For a job that needs no model, and so no torch at any site."""
+    return _enrol(federation, DescribeData(setup=Setup(job=job, model=NO_MODEL)), least)
+
+
+def enrol_for_model(federation: Federation, job: str, spec: ModelSpec, least: int = 1) -> Roster:
+    roster = _enrol(federation, Describe(setup=Setup(job=job, model=spec.model)), least)
+    roster.task.labels.check_training(spec)
+    if roster.task.labels.scaled:
+        roster = _with_label_scaling(federation, roster)
+    return _without_frozen(federation, roster, derive_seed(spec.seed, "model"))
+
+
+def label_scaling(sums: Sums) -> Scaling | None:
+    """None where every site withheld its sums."""
+    totals = sums.total()
+    return Scaling.of(**totals) if totals and totals["count"].any() else None
+
+
+def _enrol(federation: Federation, request: DescribeData, least: int) -> Roster:
+    least = max(least, federation.patience.min_clients or 0)
+
+    def first_round() -> tuple[list[str], dict[str, Outline]]:
+        names = federation.gather(least)
+        return names, _describe(federation, names, request, least)
+
+    names, described = federation.insist(first_round)
+    warnings = []
+    counts = Counter(len(d.task.classes) for d in described.values() if d.task.numbered)
+    if len(counts) > 1:
+        # Sites that know classes by number only may each lack the last ones.
+        setup = request.setup.model_copy(update={"classes": max(counts)})
+        request = request.model_copy(update={"setup": setup})
+        described = federation.insist(partial(_describe, federation, [*described], request, least))
+        if counts[max(counts)] == 1:
+            warnings.append(f"Only one client holds class {max(counts) - 1}. Is that intended?")
+    task, model, layout = _agree(federation, names, described)
+    least = max(least, federation.quorum_of(len(names)))
+    if len(described) < least:
+        raise JobError(
+            f"Only {len(described)} of {len(names)} clients can take part, and {least} must"
+            f" ({list_reasons(federation.missing)})."
+        )
+    sums = [d.column_sums for d in described.values() if d.column_sums]
+    scaling = Scaling.pooled(sums) if sums else None
+    versions = _commonest([d.versions for d in described.values()])
+    if others := [n for n, d in described.items() if d.versions.get("fedskew") != __version__]:
+        warnings.append(
+            f"{len(others)} clients, such as {others[0]}, do not run the server's fedskew"
+            f" {__version__}. Results may differ between versions."
+        )
+    return Roster(
+        sites={n: Enrolled.model_validate(d, from_attributes=True) for n, d in described.items()},
+        setup=request.setup.model_copy(update={"model": model, "scaling": scaling}),
+        task=task,
+        layout=layout,
+        versions=versions | {"fedskew": __version__},
+        warnings=warnings,
+    )
+
+
+def _agree(
+    federation: Federation, names: list[str], described: dict[str, Outline]
+) -> tuple[Task, str, Layout]:
+    """The commonest task, model and layout. Sites that differ are taken out of `described`."""
+    shapes = {
+        name: (d.task, d.model, d.layout) if isinstance(d, Description) else (d.task, NO_MODEL, [])
+        for name, d in described.items()
+    }
+    # A site that is too old for a target cannot but differ, so in a tie the newer target wins.
+    agreed = _commonest(sorted(shapes.values(), key=lambda s: s[0].target == DEFAULT_TARGET))
+    target, too_old = agreed[0].labels, []
+    if target.scaled:
+        abilities = federation.abilities(names)
+        too_old = [n for n, a in abilities.items() if SumLabels.message_type not in a.queries]
+    for name in names:
+        if name in too_old:
+            federation.leave_out(name, upgrade_to(target.since))
+        elif name in shapes and shapes[name] != agreed:
+            federation.leave_out(name, _difference(shapes[name][0], agreed[0]))
+        else:
+            continue
+        described.pop(name, None)
+    return agreed
+
+
+def _describe(
+    federation: Federation, names: list[str], request: DescribeData, least: int
+) -> dict[str, Outline]:
+    calls = dict.fromkeys(names, Call(request, check=_check_description))
+    described: dict[str, Outline] = {}
+    for answer in federation.ask(calls, max(least, federation.quorum_of(len(names)))):
+        # Equal tasks and layouts are kept once, however many clients send them.
+        first = next(iter(described.values()), answer.body)
+        same = {k: v for k, v in first if k in ("task", "layout") and v == getattr(answer.body, k)}
+        described[answer.client] = answer.body.model_copy(update=same)
+    return described
+
+
+def _check_description(description: Outline) -> None:
+    if isinstance(description, Description) and layout_bytes(description.layout) > MAX_MODEL_BYTES:
+        raise ValueError(f"its model is over the limit of {MAX_MODEL_BYTES >> 20} MB")
+    if description.test_groups > description.test_rows:
+        raise ValueError("it claims more groups than rows")
+    sums = description.column_sums
+    if sums and len(sums.count) != description.task.numeric_features:
+        raise ValueError("its column sums do not fit its task")
+    if sums and max(sums.count, default=0) > description.train_rows:
+        raise ValueError("its column sums count more rows than it has")
+
+
+def _with_label_scaling(federation: Federation, roster: Roster) -> Roster:
+    sums = federation.insist(partial(federation.sum, roster.label_calls(roster.sites)))
+    if scaling := label_scaling(sums):
+        setup = roster.setup.model_copy(update={"label_scaling": scaling})
+        return roster.model_copy(update={"setup": setup})
+    warning = (
+        "No client gave the sums of its labels, as each has too few rows or withholds them. So the"
+        " label is not scaled, and training may be slow or diverge."
+    )
+    return roster.model_copy(update={"warnings": [*roster.warnings, warning]})
+
+
+def _without_frozen(federation: Federation, roster: Roster, seed: int) -> Roster:
+    """Leaves frozen tensors out of the exchange, if every site can and names the same ones."""
+    call = Call(ListFrozen(setup=roster.setup, seed=seed))
+    first, *others = roster.sites
+    # Most models have none, which one site can say for all.
+    listed = {a.client: a.body for a in federation.ask({first: call}, optional=True)}
+    if not (names := set(listed[first].names) if listed else None):
+        return roster
+    listed |= {a.client: a.body for a in federation.ask(dict.fromkeys(others, call), optional=True)}
+    if any(name not in listed or set(listed[name].names) != names for name in others):
+        return roster
+    sites = {
+        name: site.model_copy(update={"frozen_sha256": listed[name].sha256})
+        for name, site in roster.sites.items()
+    }
+    return roster.model_copy(
+        update={
+            "sites": sites,
+            "setup": roster.setup.model_copy(update={"frozen_seed": seed}),
+            "layout": [tensor for tensor in roster.layout if tensor.name not in names],
+            "frozen": [tensor for tensor in roster.layout if tensor.name in names],
+        }
+    )
+
+
+def _commonest(values: list[T]) -> T:
+    """The earliest wins a tie."""
+    return values[Counter(map(values.index, values)).most_common(1)[0][0]]
+
+
+def _difference(task: Task, majority: Task) -> str:
+    parts = [key for key in Task.model_fields if getattr(task, key) != getattr(majority, key)]
+    if not parts:
+        return "its model differs from the other clients'; install the same version of it"
+    return (
+        f"its task differs from the other clients' in {', '.join(parts)}; give every site one task"
+        " file, from `fedskew task`"
+    )

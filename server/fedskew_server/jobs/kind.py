@@ -1,0 +1,33 @@
+"""What a kind of job is."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from fedskew_server.federation.federation import Federation
+from fedskew_server.jobs.protocol import Assignment, Steps
+from fedskew_server.jobs.result import Result
+from fedskew_server.jobs.spec import JobSpec
+from fedskew_server.pages.blocks import Section, Table
+
+Timeline = Mapping[str, list[dict[str, Any]]]
+"""The data of a job's events so far, by their kind."""
+
+
+@dataclass(frozen=True)
+class JobKind:
+    spec: type[JobSpec]
+    result: type[Result]
+    run: Callable[[Federation, Any, Assignment], Steps]
+    """The protocol. It is given a spec."""
+    sections: Callable[[Any], list[Section]]
+    """A result as blocks, which the terminal and the pages both draw."""
+    check: Callable[[Any], None] = lambda spec: None
+    """Raises InputError for what the spec's schema cannot see."""
+    progress: Callable[[Timeline], list[Section]] = lambda timeline: []
+    """What an unfinished job has to show."""
+    choices: Callable[[], Mapping[str, list[str]]] = dict
+    """For settings whose valid values depend on what is installed."""
+    form_help: Callable[[], Table | None] = lambda: None
+    next_job: Callable[[Any], tuple[str, dict[str, Any]] | None] = lambda result: None
+    """What a result suggests: the words of a button, and that job's settings."""

@@ -1,0 +1,23 @@
+"""The settings of a measurement."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from fedskew_server.federation.patience import MAX_CLIENTS
+from fedskew_server.jobs.spec import ModelSpec, Typed
+
+
+class MeasureSpec(ModelSpec):
+    title = "Measurement"
+    purpose = "Measure Dataskew and NIRo, and say what kind of skew there is."
+    main = ("origins", "model", "seed")
+    least_clients = 2
+
+    kind: Literal["measure"] = "measure"
+    origins: Annotated[
+        Literal["all"] | Annotated[int, Field(ge=1, le=MAX_CLIENTS)], Typed(metavar="all|N")
+    ] = 10
+    """How many clients train a traveling model. One is the paper's method."""
+    min_steps: int = Field(300, ge=0, le=100_000)
+    """An origin trains for at least this many steps, as an untrained model shows no skew."""

@@ -1,0 +1,103 @@
+"""What a user asks of a federation. Flags, forms, routes and run configs derive from these fields.
+
+The bounds here are the limits on job settings. `--help` is drawn from the specs, so they import
+little.
+"""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar
+
+from pydantic import Field
+from pydantic.fields import FieldInfo
+
+from fedskew_common.base.errors import InputError
+from fedskew_common.base.schema import Word
+from fedskew_common.queries.training import LocalTraining
+from fedskew_server.federation.patience import Patience
+
+
+@dataclass(frozen=True)
+class Typed:
+    """How a setting is typed, where that is not just its name and its value."""
+
+    flag: str | None = None
+    metavar: str | None = None
+    help: str | None = None
+    read: Callable[[Any], Any] = lambda typed: typed
+
+
+class JobSpec(Patience):
+    """A subclass adds `kind`, a Literal with its name as the default, and its own settings.
+
+    Give a setting that a later release adds its default with `added`.
+    """
+
+    title: ClassVar[str] = "Job"
+    purpose: ClassVar[str] = ""
+    main: ClassVar[tuple[str, ...]] = ()
+    """The settings that come first in a form and in --help."""
+    least_clients: ClassVar[int] = 1
+    has_rounds: ClassVar[bool] = False
+    """Whether its rounds can be set beside another job's."""
+
+    if TYPE_CHECKING:
+        # As a field here it would move in the JSON, which identifies comparable measurements.
+        kind: Any = None
+
+    @property
+    def uploaded_weights(self) -> str | None:
+        return None
+
+    @property
+    def label(self) -> str:
+        """In a list of jobs."""
+        return self.title
+
+    @classmethod
+    def settings(cls) -> dict[str, FieldInfo]:
+        patience_last = sorted(cls.model_fields, key=lambda name: name in Patience.model_fields)
+        names = dict.fromkeys([*cls.main, *patience_last])
+        return {name: cls.model_fields[name] for name in names if name != "kind"}
+
+
+class ModelSpec(LocalTraining, JobSpec):
+    seed: int = Field(0, ge=0, lt=2**53)
+    """The same seed gives the same result."""
+    model: Word = "auto"
+    """linear, logistic, mlp, lenet, cnn, resnet18, resnet18-gn, or one that the sites have
+    installed. auto picks one for the task."""
+    start: Annotated[
+        Annotated[str, Field(pattern="^[0-9a-f]{64}$")] | None,
+        Typed(metavar="WEIGHTS", help="Starting weights: a safetensors file or a hub's name."),
+    ] = Field(None, title="Starting weights")
+    """The id of uploaded starting weights."""
+
+    @property
+    def uploaded_weights(self) -> str | None:
+        return self.start
+
+    def local_training(self) -> LocalTraining:
+        return LocalTraining(**self.model_dump(include=set(LocalTraining.model_fields)))
+
+
+def typed(field: FieldInfo) -> Typed:
+    return next((note for note in field.metadata if isinstance(note, Typed)), Typed())
+
+
+def described(field: FieldInfo) -> str:
+    return " ".join((field.description or "").split())
+
+
+def takes_pairs(field: FieldInfo) -> bool:
+    """Whether it is typed as several KEY=VALUE."""
+    return isinstance(field.default, dict)
+
+
+def parse_params(pairs: Iterable[str]) -> dict[str, str]:
+    params = {}
+    for key, equals, value in (pair.partition("=") for pair in pairs):
+        if not equals:
+            raise InputError(f"The parameter {key!r} has no value. Write it like mu=0.1.")
+        params[key.strip()] = value.strip()
+    return params

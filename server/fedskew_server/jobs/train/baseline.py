@@ -1,0 +1,79 @@
+"""The model that knows nothing, which a trained one has to beat."""
+
+import math
+from collections.abc import Mapping
+
+from fedskew_common.base.text import in_words
+from fedskew_common.queries.labels import ScoreConstant
+from fedskew_common.task.disclosures import line_to_allow
+from fedskew_common.task.scores import Scores
+from fedskew_common.task.targets.base import Target
+from fedskew_server.federation.enrolment import label_scaling
+from fedskew_server.federation.federation import Federation
+from fedskew_server.federation.roster import Roster
+from fedskew_server.jobs.train.result import Baseline
+
+CLEAR_LEAD = 2
+"""Standard errors."""
+
+
+def against_baseline(
+    federation: Federation, roster: Roster, trained: Mapping[str, Scores]
+) -> tuple[Baseline, list[str]]:
+    """The baseline at the clients that scored the model, and a warning unless that beats it."""
+    target = roster.task.labels
+    main = target.scores[0]
+    clients = [name for name, scores in trained.items() if main.of(scores) is not None]
+    if not clients:
+        return Baseline(), []
+    note, found = _obstacle(federation, target, clients), None
+    if note is None:
+        found = _scored(federation, roster, clients)
+        note = None if found else "Not every client scored the model that knows nothing."
+    if found is None:
+        samples = roster.samples()
+        found = target.estimated_baseline([samples[name] for name in clients])
+    if found is None:
+        return Baseline(note=note), []
+    baseline = Baseline(**target.pooled(found[0]), model=found[1], note=note)
+    own, blind = main.pooled(trained.values()) or 0, main.of(baseline) or 0
+    lead, error = main.sign * (own - blind), math.sqrt(main.variance(trained.values()))
+    if lead > CLEAR_LEAD * error:
+        return baseline, []
+    verdict = "does no better than" if lead <= 0 else "is not clearly better than"
+    return baseline, [
+        f"The model {verdict} one that knows nothing: its {main.title} is {main.show(own)}, give or"
+        f" take {main.show(CLEAR_LEAD * error)}, and {baseline.model}, gives {main.show(blind)}."
+        " The inputs may say little about the label, or the test rows may be too few to tell. The"
+        " training may also need more rounds, or a strategy for sites that differ"
+        " (--strategy auto)."
+    ]
+
+
+def _obstacle(federation: Federation, target: Target, clients: list[str]) -> str | None:
+    """Sites are not asked what they have said that they would refuse."""
+    abilities, needed = federation.abilities(clients), target.sums_disclose
+    if old := [n for n, a in abilities.items() if ScoreConstant.message_type not in a.queries]:
+        return f"For an exact baseline, {in_words(old)} must upgrade to {ScoreConstant.since}."
+    if closed := [
+        n for n, a in abilities.items() if not (needed.by_default or needed.name in a.allows)
+    ]:
+        return (
+            f"For an exact baseline, {in_words(closed)} must add {line_to_allow([needed.name])} to"
+            " the site's policy."
+        )
+    return None
+
+
+def _scored(
+    federation: Federation, roster: Roster, clients: list[str]
+) -> tuple[list[Scores], str] | None:
+    labels = roster.setup.label_scaling
+    labels = labels or label_scaling(federation.sum(roster.label_calls(clients), optional=True))
+    if labels is None or not (roster.task.labels.scaled or any(labels.mean)):
+        return None
+    outputs, words = roster.task.labels.knows_nothing(labels)
+    request = ScoreConstant(setup=roster.setup, outputs=outputs)
+    calls = {name: roster.scoring(name, request) for name in clients}
+    scores = [answer.body for answer in federation.ask(calls, optional=True)]
+    return (scores, words) if len(scores) == len(clients) else None

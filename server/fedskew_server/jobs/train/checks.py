@@ -1,0 +1,45 @@
+"""What the schemas of a training's and a recommendation's settings cannot see."""
+
+from fedskew_common.base.errors import InputError, JobError
+from fedskew_common.task.schema import Task
+from fedskew_common.task.scores import Score
+from fedskew_common.task.targets import all_targets
+from fedskew_server.jobs.train.spec import MAIN_SCORE, RoundsSpec, TrainSpec
+from fedskew_server.strategies import find_strategy
+from fedskew_server.strategies.hierarchical import WarmupParams
+
+
+def racing_names() -> list[str]:
+    return list(dict.fromkeys(name for target in all_targets() for name in target.racing_scores()))
+
+
+def racing_score(spec: RoundsSpec, task: Task) -> Score:
+    scores = task.labels.racing_scores()
+    if spec.score not in (*scores, MAIN_SCORE):
+        raise JobError(
+            f"The target {task.target} has no score {spec.score}. Go by one of {', '.join(scores)}."
+        )
+    return scores.get(spec.score, task.labels.scores[0])
+
+
+def check_rounds(spec: RoundsSpec) -> None:
+    if spec.topk_share and spec.compression != "topk":
+        raise InputError("topk_share does nothing without the compression topk. Give both.")
+    if spec.score not in (valid := racing_names()):
+        raise InputError(f"The score {spec.score!r} is unknown (valid: {', '.join(valid)}).")
+
+
+def check_training(spec: TrainSpec) -> None:
+    check_rounds(spec)
+    if spec.strategy == "auto":
+        if spec.params:
+            raise InputError("`auto` chooses its own parameters. Name a strategy to give some.")
+        return
+    params = find_strategy(spec.strategy).parse(spec.params)
+    if params.selection != "random" and spec.fraction == 1:
+        raise InputError(f"selection={params.selection} needs a fraction below 1 to select from.")
+    if isinstance(params, WarmupParams) and params.warmup > spec.rounds:
+        raise InputError(
+            f"{spec.strategy} groups the clients in round {params.warmup}. Train for at least that"
+            " many rounds, or lower its parameter warmup."
+        )

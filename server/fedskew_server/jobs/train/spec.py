@@ -1,0 +1,57 @@
+"""The settings of a training."""
+
+import shlex
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from fedskew_common.base.schema import Word
+from fedskew_common.queries.training import Params
+from fedskew_server.jobs.spec import ModelSpec, Typed
+
+TOPK_SHARE = 0.1
+MAIN_SCORE = "accuracy"
+"""The default of `score`. It stands for the main score of whichever target the sites have."""
+
+
+class RoundsSpec(ModelSpec):
+    """What a full run is, and how one is chosen for it."""
+
+    rounds: int = Field(10, ge=1, le=10_000)
+    """How often the sites train and their models are combined."""
+    fraction: float = Field(1, gt=0, le=1)
+    """The share of clients that train in a round."""
+    compression: Literal["none", "8bit", "topk"] = "none"
+    """Shrinks what the sites upload after training."""
+    topk_share: float | None = Field(None, gt=0, le=0.5)
+    """The share of an update's values that `topk` sends; by default 0.1."""
+    score: Word = MAIN_SCORE
+    """What a recommendation goes by, such as balanced_accuracy, rmse or worst_c_index. Without
+    classes, the default stands for the target's main score."""
+    budget: float = Field(3, ge=1, le=100)
+    """What a recommendation may cost, in full runs."""
+    per_site: bool = False
+    """Recommend among strategies that give sites different models."""
+
+
+class TrainSpec(RoundsSpec):
+    title = "Training"
+    purpose = "Train a model over the federation."
+    main = ("strategy", "params", "rounds", "epochs", "fraction", "model")
+    has_rounds = True
+
+    kind: Literal["train"] = "train"
+    strategy: Annotated[Word, Typed(metavar="NAME", read=str.lower)] = "fedavg"
+    """How the sites' models are combined. `auto` trains what `recommend` would choose."""
+    params: Annotated[Params, Typed(flag="--param")] = Field({}, max_length=32, title="Parameters")
+    """The strategy's own parameters, each as KEY=VALUE."""
+
+    @property
+    def label(self) -> str:
+        return f"{self.title}, {self.strategy}"
+
+
+def strategy_flags(strategy: str, params: Params) -> str:
+    """What to give `fedskew train`, quoted for a shell."""
+    pairs = [word for key, value in params.items() for word in ("--param", f"{key}={value}")]
+    return shlex.join(["--strategy", strategy, *pairs])
