@@ -64,15 +64,12 @@ def main(data):
             }
             cells = [summary([getattr(r, score) for r in results]) for results in runs.values()]
             first, chosen = runs["fedavg"][0], ", ".join(r.strategy for r in runs["auto"])
-            print(
-                f"| {name} | {score} | {getattr(first.baseline, score):.3f} | {' | '.join(cells)} | {chosen} |"
-            )
+            blind = f"{getattr(first.baseline, score):.3f}"
+            print("|", " | ".join([name, score, blind, *cells, chosen]), "|")
             print(f"    too small to score: {', '.join(first.unscored) or 'none'}", flush=True)
             if name == "breast":
                 pooled = [pooled_c_index(federation, r.job, data) for r in runs["fedavg"]]
-                print(
-                    f"    fedavg on the pooled test rows: {summary(pooled)}, at seed 0 {pooled[0]:.3f}"
-                )
+                print(f"    fedavg, pooled rows: {summary(pooled)}, seed 0 {pooled[0]:.3f}")
 
 
 if __name__ == "__main__":

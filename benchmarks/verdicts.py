@@ -75,9 +75,7 @@ def measured(frame, data, change, seed):
 
 
 def main(folder, repeats):
-    print(
-        "| Data | Sites | Called skewed | Above the noise floor | Just that site named |\n|---|---|---|---|---|"
-    )
+    print("| Data | Sites | Called skewed | Above the noise floor | Just that site named |")
     for name, data in DATA.items():
         frame = data.read(folder)
         for change in ("shuffled", "shifted", "reversed", *["real sizes"] * bool(data.site)):

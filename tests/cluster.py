@@ -18,7 +18,7 @@ from fedskew_client.link.route import Route
 from fedskew_client.site import Site
 from tests.support import CPU, wait_until
 
-FEDSKEW = [sys.executable, "-m", "fedskew"]
+FEDSKEW = [sys.executable, "-P", "-m", "fedskew"]
 TOKEN = "a-token-only-for-tests"
 
 
@@ -101,7 +101,8 @@ class Clients:
 class ServerProcess:
     """`fedskew server`, on ports that it keeps across restarts."""
 
-    def __init__(self, state, *flags):
+    def __init__(self, state, *flags, env=None):
+        self._env = env
         self.state, self.log = state, state.with_suffix(".log")
         self.url = f"http://127.0.0.1:{free_port()}"
         where = ["--grpc", f"127.0.0.1:{free_port()}", "--http", self.url.removeprefix("http://")]
@@ -120,7 +121,7 @@ class ServerProcess:
 
     def start(self):
         with self.log.open("a") as log:
-            self.process = subprocess.Popen(self._command, stderr=log)
+            self.process = subprocess.Popen(self._command, stderr=log, env=self._env)
         wait_until(self._answers)
 
     def kill(self):

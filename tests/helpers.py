@@ -2,11 +2,13 @@ import re
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 from PIL import Image
 from typer.testing import CliRunner
 
 from fedskew.cli import app
 from fedskew_client.data import federation_task, find_shards
+from fedskew_client.data.draft import draft_task
 from fedskew_server.jobs.train.spec import TrainSpec
 from tests.support import run_in_memory, sites_of
 
@@ -58,3 +60,30 @@ def train(folder, label=None, *, task=None, start=None, **settings):
     spec = TrainSpec(**{"rounds": 2, "epochs": 2, "wait": 0} | settings)
     outcome = run_in_memory(sites_of(paths, folder / ".state", task), spec, start=start)
     return outcome.result, outcome.models["model"]
+
+
+ROLES = {"number": {"label": "stay"}, "survival": {"label": "died", "time": "days"}}
+
+
+def wards(target, sizes=(160, 200, 240, 280), effect=1.0, seed=0):
+    """Tables in which a high marker means a long stay, or an early death."""
+    rng, frames = np.random.default_rng(seed), {}
+    for number, rows in enumerate(sizes):
+        marker = rng.normal(size=rows)
+        columns = {"marker": 200 + 30 * marker, "smoker": rng.choice(["no", "yes"], rows)}
+        if target == "number":
+            columns["stay"] = 1000 + 100 * (effect * marker + rng.normal(0, 0.5, rows))
+        else:
+            days, end = (
+                rng.exponential(20 * np.exp(-1.5 * effect * marker)),
+                rng.exponential(40, rows),
+            )
+            columns |= {"died": (days < end).astype(int), "days": np.minimum(days, end).round()}
+        frames[f"ward-{number}"] = pd.DataFrame(columns).round(2)
+    return frames
+
+
+def sites_from(frames, folder, **roles):
+    paths = find_shards(write_tables(frames, folder / "sites"))
+    task, _ = draft_task(list(paths.values()), **roles)
+    return sites_of(paths, folder, task, public=next(iter(paths.values())))

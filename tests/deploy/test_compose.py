@@ -17,7 +17,7 @@ from tests.deploy.stack import (
     run,
 )
 
-pytestmark = pytest.mark.timeout(FIRST_BUILD_SECONDS)
+pytestmark = [pytest.mark.docker, pytest.mark.timeout(FIRST_BUILD_SECONDS)]
 
 CLIENTS = [f"client-{number:02}" for number in range(10)]
 HTTP = {"trust_env": False, "timeout": 60}

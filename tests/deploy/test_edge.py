@@ -11,7 +11,7 @@ from fedskew_common.wire.kit import Kit, new_key_and_request
 from fedskew_server.coordinator.core import open_members
 from tests.deploy.stack import FIRST_BUILD_SECONDS, Stack, eventually, require_stand_ins, run
 
-pytestmark = pytest.mark.timeout(FIRST_BUILD_SECONDS)
+pytestmark = [pytest.mark.docker, pytest.mark.timeout(FIRST_BUILD_SECONDS)]
 
 PROXIES = {
     "direct": "",

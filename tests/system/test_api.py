@@ -67,6 +67,7 @@ def test_a_job_leaves_its_result_model_and_metrics(server, coordinator, clients,
     assert not any("client-00" in series for series in scrape(server.url))
 
 
+@pytest.mark.slow
 def test_a_slow_client_is_marked(coordinator, clients, shards):
     def dawdle(message, context, call_next):
         time.sleep(4 * (message.metadata.message_type == "train"))
@@ -153,6 +154,7 @@ def test_the_migrations_build_the_tables_that_the_code_uses(tmp_path):
         Database(tmp_path / "store.sqlite")
 
 
+@pytest.mark.slow
 def test_schemathesis_finds_no_server_error(server, tmp_path):
     command = [sys.executable, "-m", "schemathesis.cli", "run", f"{server.url}/openapi.json"]
     options = ["--checks", "not_a_server_error", "--max-examples", "15", "--seed", "1"]

@@ -31,10 +31,11 @@ def fedskew(monkeypatch, capsys, tmp_path):
 
 
 def test_help_imports_nothing_heavy():
-    code = (
-        "import sys, fedskew.cli; print({'numpy', 'torch', 'flwr', 'pydantic'} & set(sys.modules))"
-    )
-    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+    command = [sys.executable, "-X", "importtime", "-m", "fedskew", "train", "--help"]
+    ran = subprocess.run(command, capture_output=True, text=True, check=True)
+    imported = {line.split("|")[-1].strip() for line in ran.stderr.splitlines()}
+    assert "--rounds" in ran.stdout
+    assert imported & {"typer", "numpy", "torch", "flwr"} == {"typer"}
 
 
 def test_a_client_loads_none_of_the_servers_libraries():
@@ -43,6 +44,7 @@ def test_a_client_loads_none_of_the_servers_libraries():
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
 
 
+@pytest.mark.slow
 def test_demo_runs_with_a_dead_proxy_set(tmp_path):
     proxy = f"http://127.0.0.1:{free_port()}"
     names = ("https_proxy", "http_proxy", "grpc_proxy", "HTTPS_PROXY", "ALL_PROXY")
@@ -69,6 +71,7 @@ def test_demo_runs_with_a_dead_proxy_set(tmp_path):
 
 @pytest.mark.skipif(os.name != "posix", reason="it signals a process group")
 @pytest.mark.parametrize("how", ["ctrl-c", "kill"])
+@pytest.mark.slow
 def test_no_process_is_left_behind(how, shards, tmp_path):
     command = [*FEDSKEW, "train", "--shards", shards["client-00"].parent, "--rounds", "10000"]
     environment = os.environ | {"TMPDIR": str(tmp_path)}

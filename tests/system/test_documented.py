@@ -35,6 +35,7 @@ def read_json(path):
     return json.loads(path.read_text(encoding="utf-8"))
 
 
+@pytest.mark.slow
 def test_the_tutorial_goes_from_raw_files_to_predictions(test_data, tmp_path):
     shutil.copytree(test_data / "heart-disease", tmp_path / "heart+disease")
     run_script(documented("tutorial.md", "sh"), tmp_path)
@@ -51,6 +52,7 @@ def test_the_tutorial_goes_from_raw_files_to_predictions(test_data, tmp_path):
     ]
 
 
+@pytest.mark.slow
 def test_the_hospitals_train_to_within_three_points_of_their_pooled_rows(test_data, tmp_path):
     paths, task = heart.hospitals(test_data / "heart-disease")
     np.savez(tmp_path / "pooled.npz", **heart.pooled(paths, task))
@@ -64,6 +66,7 @@ def test_the_hospitals_train_to_within_three_points_of_their_pooled_rows(test_da
     assert accuracy(paths) > pooled - 0.03
 
 
+@pytest.mark.slow
 def test_the_example_plugin_is_installed_measured_and_trained(tmp_path):
     if not shutil.which("uv"):
         pytest.skip("uv is needed to install the example")

@@ -20,6 +20,7 @@ def start_with_gate(clients, shards, gate, **how):
     clients.start("client-01", shards["client-01"], mods=[gate], **how)
 
 
+@pytest.mark.slow
 def test_a_stuck_client_costs_the_deadline_and_then_rejoins(coordinator, clients, shards):
     gate = Gate()
     start_with_gate(clients, shards, gate, own_thread=True)
@@ -33,6 +34,7 @@ def test_a_stuck_client_costs_the_deadline_and_then_rejoins(coordinator, clients
     assert result.missing_reasons == {"client-01": "it did not answer within 4 s"}
 
 
+@pytest.mark.slow
 def test_a_slow_origin_still_scores_the_others(coordinator, clients, shards):
     gate = Gate()
     start_with_gate(clients, shards, gate, own_thread=True)
@@ -46,6 +48,7 @@ def test_a_slow_origin_still_scores_the_others(coordinator, clients, shards):
     assert all(list(row) == list(shards) for row in result.accuracy.values())
 
 
+@pytest.mark.slow
 def test_a_dead_local_worker_is_an_error(shards):
     with LocalFederation(shards, workers=2) as federation:
 
@@ -112,6 +115,7 @@ def with_batch_norm(task):
 
 
 @pytest.mark.parametrize("strategy", ["scaffold", "fedbn"])
+@pytest.mark.slow
 def test_a_killed_server_picks_its_jobs_up(strategy, tmp_path, shards, monkeypatch):
     monkeypatch.setenv("FEDSKEW_MODELS", f"normed={__name__}:with_batch_norm")
     training = TrainSpec(strategy=strategy, model="normed", rounds=4, epochs=1)

@@ -108,6 +108,7 @@ def test_another_wire_version_is_told_what_to_install(clients, shards, monkeypat
         spawn(clients.connection("site", shards["client-00"]).run(60)).result(60)
 
 
+@pytest.mark.slow
 def test_a_certificate_is_renewed_before_it_expires(clients, shards, monkeypatch):
     monkeypatch.setattr("fedskew_server.grid.streams._RENEWAL_CHECK_SECONDS", 0.1)
     route = clients.route("site", days=6 / 86_400)

@@ -13,7 +13,7 @@ from fedskew_common.wire.flower_internals import deserialise
 from fedskew_common.wire.frames import Frame, Kind
 from fedskew_server.strategies import STRATEGIES
 
-HELLO = {"version", "device", "instance", "probe"}
+HELLO = {"version", "device", "instance", "probe", "abilities"}
 DESCRIPTION = {
     *("name", "device", "versions", "task", "model", "layout"),
     *("train_rows", "test_rows", "test_groups", "concentration", "column_sums"),
@@ -23,10 +23,11 @@ SCORES = {"rows", "accuracy", "balanced_accuracy", "f1", "kappa", "auroc", "loss
 ALLOWED = {
     "query.describe": DESCRIPTION,
     "query.initialize": set(),
+    "query.frozen": {"names", "sha256"},
     "train": TRAINED,
     "evaluate": SCORES,
 }
-NOT_SCALARS = {"versions", "task", "layout", "column_sums"}
+NOT_SCALARS = {"versions", "task", "layout", "column_sums", "names"}
 CLASS_COUNTS = [137, 211, 173]
 
 

@@ -163,7 +163,7 @@ class Federation:
         while True:
             found = {name: n.abilities for name, n in self._nodes().items() if name in wanted}
             if None not in found.values():
-                return {name: abilities for name, abilities in found.items() if abilities}
+                return {name: abilities for name in sorted(found) if (abilities := found[name])}
             self._sleep(_POLL_SECONDS)
 
     def quorum_of(self, asked: int) -> int:

@@ -101,3 +101,48 @@ negative = ending_in((np.zeros(6), -1, "p"))
 several = ending_in((np.zeros(6), [1, 1], "p"))
 infinite = ending_in((np.full(6, np.inf), "a", "p"))
 ungrouped = ending_in((np.zeros(6), "a"))
+
+
+class Frozen(nn.Module):
+    """A large body that never trains, under a head that does."""
+
+    def __init__(self):
+        super().__init__()
+        self.body = nn.Linear(6, 500).requires_grad_(False)
+        self.norm = nn.BatchNorm1d(500, affine=False)
+        self.head = nn.Linear(500, 3)
+
+    def forward(self, x):
+        return self.head(self.norm(self.body(x).relu()))
+
+
+class Thawing(Frozen):
+    def forward(self, x):
+        self.body.bias.data += 1
+        return super().forward(x)
+
+
+class Forgetful(nn.Linear):
+    """Its answers depend on how often it has been called, which no tensor of its state shows."""
+
+    built = 0
+
+    def __init__(self):
+        super().__init__(6, 3)
+        Forgetful.built += 1
+        self.calls = 0
+        self.register_buffer("seen", torch.zeros(3), persistent=False)
+
+    def forward(self, x):
+        self.calls += 1
+        self.seen[0] += 0.01
+        return super().forward(x) * (1 + self.calls / 100) + self.seen + torch.randn(3) / 10
+
+
+def brief():
+    return nn.Sequential(nn.Linear(6, 16), nn.ReLU(), nn.Linear(16, 3)).bfloat16()
+
+
+def amounts(path):
+    x = torch.randn(200, 6)
+    return TensorDataset(x, 50 + 10 * x[:, 0])

@@ -12,25 +12,10 @@ from fedskew_common.models.weights import SavedModel
 from fedskew_common.task.schema import Reading, Task
 from fedskew_server.jobs.train.spec import TrainSpec
 from tests.helpers import COLOURS, train, write_pictures
-from tests.support import run_in_memory, sites_of, write_blobs
+from tests.support import run_in_memory, sites_of
 
 OWN = Reading(loader="own")
 VISITS = Task(kind="tensor", shape=(6,), classes=["a", "b"], reading=OWN)
-
-
-@pytest.fixture
-def register(monkeypatch):
-    def register(kind, target, name="own"):
-        target = target if ":" in target else f"tests.client.learners.plugins:{target}"
-        monkeypatch.setenv(f"FEDSKEW_{kind.upper()}", f"{name}={target}")
-
-    return register
-
-
-@pytest.fixture
-def blobs(tmp_path):
-    write_blobs(tmp_path / "sites")
-    return tmp_path / "sites"
 
 
 def shard_of(path, task):

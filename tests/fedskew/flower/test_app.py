@@ -19,6 +19,7 @@ from fedskew_common.wire.records import pack
 from fedskew_server.federation.federation import Federation
 from fedskew_server.grid.memory import MemoryGrid
 from fedskew_server.jobs.registry import job_specs
+from tests.helpers import ROLES, wards, write_tables
 from tests.runtimes import APP, SuperLink
 from tests.support import sites_of, write_blobs
 
@@ -53,6 +54,7 @@ def assert_same_measurement(theirs, ours):
     assert (theirs["dataskew"], theirs["accuracy"]) == (ours.dataskew, ours.accuracy)
 
 
+@pytest.mark.slow
 def test_a_superlink_with_supernodes_measures_what_our_server_does(tmp_path, shards, ours):
     with SuperLink(tmp_path / "home") as link:
         for path in shards.glob("*.npz"):
@@ -62,6 +64,7 @@ def test_a_superlink_with_supernodes_measures_what_our_server_does(tmp_path, sha
     assert '"request": "evaluate"' in (tmp_path / "client-00/audit.jsonl").read_text()
 
 
+@pytest.mark.slow
 def test_flowers_simulation_measures_and_trains_as_our_server_does(tmp_path, shards, ours):
     nodes = {"num-supernodes": 2, "client-resources-num-cpus": 1}
     with SuperLink(tmp_path / "home", simulation=True) as link:
@@ -121,3 +124,16 @@ def test_two_nodes_of_one_name_are_not_taken_for_one(tmp_path):
         federation.gather(2)
     del grid.apps[1]  # As when a SuperNode was restarted, and its old id has timed out.
     assert federation.present() == {"client-00"}
+
+
+@pytest.mark.slow
+def test_flowers_simulation_trains_on_survival_times_as_our_server_does(tmp_path):
+    shards = write_tables(wards("survival", [100, 120]), tmp_path / "sites")
+    with LocalFederation(shards, **ROLES["survival"]) as federation:
+        ours = federation.train(rounds=1)
+    nodes = {"num-supernodes": 2, "client-resources-num-cpus": 1}
+    with SuperLink(tmp_path / "home", simulation=True) as link:
+        settings = {"shards": shards, "rounds": 1, **ROLES["survival"]}
+        trained, _ = run(link, tmp_path / "out", "train", settings, simulated=nodes)
+    assert (trained["model_sha256"], trained["c_index"]) == (ours.model_sha256, ours.c_index)
+    assert trained["baseline"]["c_index"] == 0.5

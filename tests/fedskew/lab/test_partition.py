@@ -7,9 +7,14 @@ from hypothesis import strategies as st
 
 from fedskew.lab.partition import Split, split_data
 from fedskew.lab.partition.deal import dirichlet
+from fedskew.lab.partition.folder import partition
 from fedskew.lab.partition.split import label_distances
 from fedskew_client.data import from_arrays
+from fedskew_client.data.paths import find_shards
+from fedskew_client.data.read import read_shard
 from fedskew_common.base.errors import InputError
+from fedskew_common.task.schema import load_task
+from tests.helpers import ROLES, wards, write_tables
 
 
 def numbered(rows=2000, classes=10, **more):
@@ -177,3 +182,34 @@ def test_distances_worked_by_hand():
 def test_what_cannot_be_done_is_refused(asked, said):
     with pytest.raises(InputError, match=said):
         split_data(numbered(), Split.parse(asked, "split"))
+
+
+@pytest.mark.parametrize("target", ROLES)
+def test_other_targets_are_dealt_by_ranges_of_their_label(target, tmp_path):
+    (source,) = write_tables(wards(target, [1200]), tmp_path / "source").iterdir()
+
+    def spread(name, **settings):
+        manifest = partition(source, tmp_path / name, 4, **settings, **ROLES[target])
+        task = load_task(tmp_path / name / "task.toml")
+        shards = [read_shard(path, task) for path in find_shards(tmp_path / name).values()]
+        assert (manifest.target, sum(len(s.train) + len(s.test) for s in shards)) == (target, 1200)
+        return manifest, shards, np.ptp([shard.train.y.mean() for shard in shards])
+
+    assert spread("skewed", alpha=0.05)[2] > 3 * spread("iid", scheme="iid")[2]
+    manifest, shards, _ = spread("corrupt", scheme="corrupt")
+    labels = [s.train.y.reshape(len(s.train), -1)[:, 0] for s in shards]
+    related = [
+        abs(np.corrcoef(s.train.x[:, 0], y)[0, 1]) > 0.25
+        for s, y in zip(shards, labels, strict=True)
+    ]
+    assert related == [name not in manifest.corrupted for name in manifest.clients]
+
+
+def test_the_smallest_site_of_a_split_by_column_gets_a_test_row(tmp_path):
+    frame = wards("number", [300])["ward-0"].assign(school=[*range(40), *range(40), *[99] * 220])
+    frame.to_csv(tmp_path / "all.csv", index=False)
+    least = {"min_train": 1, "min_test": 1}
+    manifest = partition(
+        tmp_path / "all.csv", tmp_path / "out", None, "column", by="school", label="stay", **least
+    )
+    assert len(manifest.clients) == 41

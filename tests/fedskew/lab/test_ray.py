@@ -2,6 +2,7 @@ import subprocess
 import tempfile
 
 import psutil
+import pytest
 
 from tests.cluster import FEDSKEW, free_port
 from tests.runtimes import Processes
@@ -36,6 +37,7 @@ def running_a_cell(node):
         return False
 
 
+@pytest.mark.slow
 def test_a_sweep_on_two_nodes_one_killed_midway_gives_the_local_table(tmp_path):
     # Ray would replace 127.0.0.1 by the machine's outer address.
     address = f"127.0.0.2:{(port := free_port())}"

@@ -1,7 +1,6 @@
 import csv
 import json
 import subprocess
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,6 +11,7 @@ from fedskew.lab.sweep.config import Config, cells_of, load_config
 from fedskew.lab.sweep.running import Record
 from fedskew.lab.sweep.summary import Summary
 from tests.cluster import FEDSKEW
+from tests.helpers import ROOT
 from tests.support import write_blobs
 
 CONFIG = """
@@ -28,6 +28,7 @@ name = "fedavg"
 """
 
 
+@pytest.mark.slow
 def test_a_sweep_runs_writes_its_files_and_then_only_adds_what_is_new(tmp_path):
     write_blobs(tmp_path, clients=1, rows=300)
 
@@ -83,7 +84,7 @@ def test_niro_auc_is_the_trapezoid_rule_in_any_order():
 
 
 def test_the_papers_configs_are_valid():
-    folder = Path(__file__).parents[2] / "configs"
+    folder = ROOT / "configs"
     cells = {path.stem: cells_of(load_config(path)) for path in folder.glob("*.toml")}
     assert len(cells["dataskew-table"]) == 3 * 3 * 6 * (8 + 1)
     assert len(cells["niro"]) == 10

@@ -23,6 +23,7 @@ def federation(clinics):
         yield started
 
 
+@pytest.mark.slow
 def test_the_documented_notebook_runs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {}

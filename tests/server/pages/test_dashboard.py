@@ -7,9 +7,13 @@ import pytest
 from playwright.sync_api import expect
 
 from fedskew.cli.report import report_of
+from fedskew_client.data.draft import draft_task
+from fedskew_client.data.paths import find_shards
 from fedskew_common.models.weights import SavedModel, weights_sha256
 from fedskew_server.coordinator.tickets import issue_ticket
-from tests.cluster import Clients
+from fedskew_server.jobs.train.spec import TrainSpec
+from tests.cluster import Clients, Gate, scrape
+from tests.helpers import ROLES, wards, write_tables
 from tests.support import wait_until, write_blobs
 
 NAMES = ["<img src=x onerror=alert(1)>", '=HYPERLINK("x")', "<b>A&amp;B</b> </script>"]
@@ -44,6 +48,7 @@ def labels_of(page, figure):
     return sorted(text.removesuffix(" ★") for text in ticks.all_text_contents())
 
 
+@pytest.mark.slow
 def test_an_operator_measures_trains_cancels_and_downloads(
     page, server, coordinator, turns, tmp_path
 ):
@@ -143,3 +148,40 @@ def test_a_report_needs_a_result(tmp_path):
     (tmp_path / "train.json").write_text("[1]")
     with pytest.raises(ValueError, match="holds no result"):
         report_of(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("target", "score", "title"), [("number", "mae", "MAE"), ("survival", "c_index", "C-index")]
+)
+@pytest.mark.slow
+def test_other_targets_have_their_pages_and_metrics(
+    target, score, title, page, server, coordinator, tmp_path
+):
+    paths = find_shards(write_tables(wards(target, [120, 120, 6]), tmp_path / "sites"))
+    clients = Clients(coordinator, tmp_path, draft_task(list(paths.values()), **ROLES[target])[0])
+    gate = Gate(nth=2)
+    for name, path in paths.items():
+        clients.start(name, path, mods=[gate] * (name == "ward-0"))
+    first = coordinator.submit(TrainSpec(rounds=2)).id
+    page.goto(coordinator.dashboard_link())
+    page.goto(f"{server.url}/jobs/{first}")
+    expect(page.get_by_text(f"Round 1/2: {title}")).to_be_visible()
+    gate.open.set()
+    expect(page.get_by_text("Too small to score")).to_be_visible()
+    expect(page.get_by_role("img", name=f"{title} by round").locator(".trace")).to_have_count(3)
+
+    auto = coordinator.train(strategy="auto", rounds=3)
+    clients.close()
+    metrics = scrape(server.url)
+    assert metrics[f'fedskew_score{{score="{score}"}}'] == getattr(auto, score)
+    assert metrics[f'fedskew_client_score{{client="ward-1",score="{score}"}}'] == getattr(
+        auto.by_client["ward-1"], score
+    )
+    assert ("fedskew_dataskew" in metrics, "fedskew_accuracy_ratio" in metrics) == (True, False)
+    page.goto(f"{server.url}/jobs/{auto.job}")
+    expect(
+        page.get_by_role("img", name=f"{title} of each origin").locator(".heatmaplayer image")
+    ).to_be_visible()
+    assert title in download(page, "CSV").path().read_text("utf-8-sig")
+    page.goto(f"{server.url}/compare?job={first}&job={auto.job}")
+    expect(page.get_by_role("img", name=f"{title} by round", exact=False).first).to_be_visible()

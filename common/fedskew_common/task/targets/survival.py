@@ -22,7 +22,7 @@ from fedskew_common.task.targets.base import Cells, Labels, Target, bands
 
 C_INDEX = Score("c_index", "C-index", high=1, chance=0.5)
 
-_SPELLINGS = {"0": ["false", "no", "n"], "1": ["true", "yes", "y"]}
+_SPELLINGS = {"0": ["0", "false", "no", "n"], "1": ["1", "true", "yes", "y"]}
 
 
 class Survival(Target):
@@ -61,11 +61,12 @@ class Survival(Target):
                 "its shard has no times",
             )
         events, times = columns
+        # The task's own come last, so that they can say that 1 means no event and 2 an event.
         known = {
             fold(text): int(value)
             for spellings in (_SPELLINGS, self.task.aliases)
-            for value, others in spellings.items()
-            for text in [value, *others]
+            for value, texts in spellings.items()
+            for text in texts
         }
         event = events.looked_up(known)
         if (event < 0).any():

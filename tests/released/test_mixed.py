@@ -1,0 +1,100 @@
+"""Sites and servers of 0.1.0 beside today's, as real processes."""
+
+import json
+import subprocess
+import sys
+from contextlib import ExitStack, contextmanager
+
+import numpy as np
+import pytest
+
+from fedskew_server.jobs.measure.spec import MeasureSpec
+from fedskew_server.jobs.train.spec import TrainSpec
+from tests.client.guard.asking import run
+from tests.cluster import FEDSKEW, Clients, ServerProcess
+from tests.support import sites_of, wait_until, write_blobs
+
+pytestmark = pytest.mark.slow
+
+JOBS = [
+    MeasureSpec(min_steps=20),
+    TrainSpec(rounds=2),
+    TrainSpec(rounds=2, strategy="scaffold", compression="topk"),
+]
+
+
+@contextmanager
+def old_client(released, coordinator, name, shard, folder):
+    kit, policy = folder / f"{name}.kit", folder / "policy.toml"
+    coordinator.invite(name).save(kit)
+    policy.write_text("max_epochs = 50")  # With a policy, 0.1.0 parses every request strictly.
+    command = [*FEDSKEW, "client", "--kit", kit, "--data", shard, "--policy", policy]
+    with subprocess.Popen(command, env=released) as process:
+        try:
+            wait_until(lambda: any(c.name == name and c.connected for c in coordinator.clients()))
+            assert {c.name: c.version for c in coordinator.clients()}[name] == "0.1.0"
+            yield
+        finally:
+            process.kill()
+
+
+def assert_as_if_all_were_new(coordinator, shards, folder):
+    for spec in JOBS:
+        mixed = coordinator.wait(coordinator.submit(spec).id)
+        new = run(sites_of(shards, folder / "alone"), spec).model_dump()
+        assert (list(mixed["clients"]), mixed["missing"]) == (list(shards), [])
+        for key in ("accuracy", "dataskew", "model_sha256", "by_client"):
+            assert mixed.get(key) == new.get(key), key
+    return mixed
+
+
+def test_an_old_client_and_an_old_caller_work_with_a_new_server(
+    released, server, coordinator, clients, tmp_path
+):
+    shards = write_blobs(tmp_path / "shards")
+    old, *others = shards
+    with old_client(released, coordinator, old, shards[old], tmp_path):
+        clients.start_all({name: shards[name] for name in others})
+        trained = assert_as_if_all_were_new(coordinator, shards, tmp_path)
+        assert f"{old} must upgrade to 0.2.0" in trained["baseline"]["note"]
+        code = (
+            f"import fedskew; c = fedskew.Coordinator({server.url!r}, {server.token!r});"
+            "print(c.train(rounds=1).accuracy, c.measure(min_steps=5).dataskew, len(c.jobs()))"
+        )
+        printed = subprocess.check_output([sys.executable, "-P", "-c", code], env=released)
+    assert (float(printed.split()[0]) > 0.5, int(printed.split()[2])) == (True, 5)
+
+
+def test_a_new_client_works_with_an_old_server_beside_an_old_client(released, tmp_path):
+    shards = write_blobs(tmp_path / "shards")
+    old, *others = shards
+    with ExitStack() as stack:
+        server = stack.enter_context(ServerProcess(tmp_path / "server", env=released))
+        coordinator = server.coordinator
+        stack.enter_context(old_client(released, coordinator, old, shards[old], tmp_path))
+        stack.callback((clients := Clients(coordinator, tmp_path)).close)
+        clients.start_all({name: shards[name] for name in others})
+        assert (
+            assert_as_if_all_were_new(coordinator, shards, tmp_path)["versions"]["fedskew"]
+            == "0.1.0"
+        )
+        assert coordinator.recommend(rounds=2).measurement.score == "accuracy"
+
+
+def test_an_old_client_is_told_to_upgrade_for_a_regression(released, coordinator, tmp_path):
+    shards, clients = write_blobs(tmp_path / "shards"), Clients(coordinator, tmp_path)
+    old, *others = shards
+    with old_client(released, coordinator, old, shards[old], tmp_path):
+        for name in others:
+            x = np.load(shards[name])["x"]
+            np.savez(shards[name], x=x, y=x[:, 0] * 2.5)
+            clients.start(name, shards[name])
+        trained, measured = coordinator.train(deadline=60), coordinator.measure(min_steps=20)
+        clients.close()
+    assert (list(trained.by_client), trained.r2 > 0.9) == (others, True)
+    for result in (trained, measured):
+        assert result.missing_reasons == {
+            old: "its fedskew is too old for this job; upgrade to 0.2.0"
+        }
+    audit = (tmp_path / f"{old}.state/audit.jsonl").read_text().splitlines()
+    assert {json.loads(line)["request"] for line in audit} == {"query.describe"}
