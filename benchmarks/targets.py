@@ -3,7 +3,7 @@
     python -m benchmarks.targets DATA
 
 DATA holds exams/, wine/, dialysis/ and breast-survival/. Every setting is the default, but for the
-strategy. Each figure is the mean and the range over five seeds.
+strategy. Each figure is the mean and the range over three seeds.
 """
 
 import sys
@@ -16,7 +16,7 @@ from sksurv.metrics import concordance_index_censored
 
 import fedskew
 
-SEEDS = range(5)
+SEEDS = range(3)
 
 
 def by_site(file, column, *unused):
