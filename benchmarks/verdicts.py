@@ -1,6 +1,6 @@
 """How often `fedskew measure` is right about numbers and survival times.
 
-    python -m benchmarks.verdicts DATA [REPEATS]
+    python -m benchmarks.verdicts DATA [REPEATS [NAME ...]]
 
 DATA holds exams/, wine/, dialysis/ and breast-survival/. Real rows are shuffled over sites, so
 that the sites are alike. Then one site's label is shifted by a standard deviation, or its strongest
@@ -74,9 +74,10 @@ def measured(frame, data, change, seed):
         return run_in_memory(sites_of(paths, Path(scratch), task), MeasureSpec(seed=seed)).result
 
 
-def main(folder, repeats):
+def main(folder, repeats, names):
     print("| Data | Sites | Called skewed | Above the noise floor | Just that site named |")
-    for name, data in DATA.items():
+    for name in names:
+        data = DATA[name]
         frame = data.read(folder)
         for change in ("shuffled", "shifted", "reversed", *["real sizes"] * bool(data.site)):
             runs = repeats // 2 if change == "real sizes" else repeats
@@ -88,4 +89,4 @@ def main(folder, repeats):
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), int(sys.argv[2]) if len(sys.argv) > 2 else 100)
+    main(Path(sys.argv[1]), int(sys.argv[2]) if len(sys.argv) > 2 else 100, sys.argv[3:] or DATA)

@@ -17,6 +17,7 @@ from fedskew_common.queries.introduction import Describe
 from fedskew_common.wire.flower_internals import allow_messages
 from fedskew_common.wire.records import pack
 from fedskew_server.federation.federation import Federation
+from fedskew_server.grid.fleet import FlowerFleet
 from fedskew_server.grid.memory import MemoryGrid
 from fedskew_server.jobs.registry import job_specs
 from tests.helpers import ROLES, wards, write_tables
@@ -119,7 +120,7 @@ def test_a_node_keeps_its_policy_and_its_paths_to_itself(tmp_path, shards):
 def test_two_nodes_of_one_name_are_not_taken_for_one(tmp_path):
     (site,) = sites_of(write_blobs(tmp_path, clients=1), tmp_path)
     grid = MemoryGrid([SiteApp(site)] * 2)
-    federation = Federation(grid, MeasureSpec(wait=0))
+    federation = Federation(FlowerFleet(grid), MeasureSpec(wait=0))
     with pytest.raises(JobError, match="node 2: another node is called client-00"):
         federation.gather(2)
     del grid.apps[1]  # As when a SuperNode was restarted, and its old id has timed out.
