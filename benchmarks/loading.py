@@ -61,7 +61,8 @@ def megabytes(field: str) -> float:
 
 
 def measure(path: Path) -> tuple[float, float]:
-    importlib.import_module("fedskew_client.data.tables")
+    for module in ("tables", "formats.delimited", "formats.typed", "formats.workbook"):
+        importlib.import_module(f"fedskew_client.data.{module}")
     before, started = megabytes("VmRSS"), time.process_time()
     read_shard(path, TASK)
     return time.process_time() - started, megabytes("VmHWM") - before

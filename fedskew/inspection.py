@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from fedskew_client.data import Shard, draft_task
+from fedskew_client.data.features import numeric_features
 from fedskew_client.guard.gate import Gate, load_policy
 from fedskew_client.queries import known_disclosures
 from fedskew_client.refusal import Refusal
@@ -139,7 +140,8 @@ def _task_in_words(task: Task) -> str:
 
 
 def _columns(shard: Shard) -> Iterator[tuple[str, str]]:
-    parts = [part.x for part in (shard.train, shard.test) if isinstance(part.x, np.ndarray)]
+    count = shard.task.numeric_features
+    parts = [numeric_features(part.x, count) for part in (shard.train, shard.test) if count]
     at = 0
     for column in shard.task.columns:
         if column.type == "category":

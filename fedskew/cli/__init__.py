@@ -1,5 +1,6 @@
 """The `fedskew` command."""
 
+import io
 import os
 import sys
 
@@ -12,6 +13,11 @@ from fedskew_common.base.errors import FedskewError, InputError
 def main() -> None:
     # gRPC's own log would bury the one line that says what went wrong.
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            # Redirected output is a file, and fedskew's files are UTF-8 on every system.
+            encoding = None if stream.isatty() else "utf-8"
+            stream.reconfigure(encoding=encoding, errors="backslashreplace")
     try:
         app(prog_name="fedskew")
     except (FedskewError, OSError) as error:

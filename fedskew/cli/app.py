@@ -1,13 +1,16 @@
 """What all commands share. They import heavy libraries only as they run, so --help is quick."""
 
+from collections.abc import Iterable
 from typing import Annotated
 
 import click
 import typer
-from rich.console import Console
+from rich.console import Console, ConsoleOptions, RenderableType
+from rich.segment import Segment
 from typer.core import TyperGroup
 
 from fedskew_common import __version__
+from fedskew_common.base.logs import inert
 
 
 class _WithJobs(TyperGroup):
@@ -35,9 +38,21 @@ app = typer.Typer(
     rich_markup_mode="markdown",
 )
 
-# Markup is off so that users' names and labels stay text.
-stdout = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
-stderr = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
+
+class _TextConsole(Console):
+    """Users' names and labels stay text: no markup, and no control character."""
+
+    def __init__(self, stderr: bool = False) -> None:
+        super().__init__(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=stderr)
+
+    def render(
+        self, renderable: RenderableType, options: ConsoleOptions | None = None
+    ) -> Iterable[Segment]:
+        for segment in super().render(renderable, options):
+            yield segment if segment.control else segment._replace(text=inert(segment.text))
+
+
+stdout, stderr = _TextConsole(), _TextConsole(stderr=True)
 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object on stdout.")]
 Seed = Annotated[int, typer.Option(min=0, help="The same seed gives the same result.")]

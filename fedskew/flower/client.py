@@ -9,6 +9,7 @@ from flwr.clientapp import ClientApp
 
 from fedskew.flower.config import SITES_FILE, NodeConfig, Simulated, node_config, run_config
 from fedskew_client.app import SiteApp, scrub_errors
+from fedskew_client.data.paths import client_name
 from fedskew_client.guard.gate import load_policy
 from fedskew_client.guard.policy import ALL
 from fedskew_client.refusal import Refusal
@@ -72,7 +73,7 @@ def _site_app(node: NodeConfig, task_json: str | None) -> ClientApp:
     if not node.data.exists():
         raise InputError(f"There is no shard at {node.data}.")
     node.state.mkdir(mode=0o700, parents=True, exist_ok=True)
-    name = check_name(node.name or (node.data.name if node.data.is_dir() else node.data.stem))
+    name = check_name(node.name or client_name(node.data))
     task = Task.model_validate_json(task_json) if task_json else None
     site = Site(name, node.data, task, node.device, node.state, node.public, node.threads)
     if node.device not in ("auto", "cpu"):

@@ -19,6 +19,7 @@ from fedskew_common.base.text import listed
 from fedskew_common.stats.arrays import Floats
 from fedskew_common.task.schema import MAX_COLUMNS, MAX_SIDE, Task
 from fedskew_common.task.targets import DEFAULT_TARGET, find_target
+from fedskew_common.task.targets.class_labels import MAX_CLASSES
 from fedskew_common.task.targets.guess import guess_target, target_by_values
 
 Arrays = Mapping[str, NDArray[Any]]
@@ -83,6 +84,14 @@ def arrays_target(sites: Sequence[Arrays]) -> str:
     if any("target" in arrays or "classes" in arrays for arrays in sites):
         return next((str(a["target"]) for a in sites if "target" in a), DEFAULT_TARGET)
     return guess_target(_plain_labels(sites), "y")
+
+
+def class_numbers_in(sites: Sequence[Arrays]) -> list[int]:
+    """None where the classes have names, or the labels are not plain class numbers."""
+    labels = None if any("classes" in arrays for arrays in sites) else _plain_labels(sites)
+    if labels is None or not np.isin(labels, range(MAX_CLASSES)).all():
+        return []
+    return [int(number) for number in np.unique(labels)]
 
 
 def _plain_labels(sites: Sequence[Arrays]) -> Floats | None:

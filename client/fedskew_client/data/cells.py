@@ -4,11 +4,14 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from fedskew_client.data.sheets import Sheet
 from fedskew_common.base.errors import TaskMismatch
 from fedskew_common.base.text import fold
+from fedskew_common.stats.arrays import Floats
 from fedskew_common.task.targets.base import Cells
 
 _GAPS = " '\N{RIGHT SINGLE QUOTATION MARK}\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}"
@@ -19,7 +22,6 @@ def _number_pattern(mark: str, thousands: str) -> str:
     return f"[-+]?(?:{whole}(?:[{mark}][0-9]*)?|[{mark}][0-9]+)(?:[eE][-+]?[0-9]+)?"
 
 
-_PLAIN = r"-?[0-9]+(?:\.[0-9]+)?"
 _POINT = _number_pattern(".", ",")
 _COMMA = _number_pattern(",", ".")
 
@@ -28,19 +30,53 @@ def are_numbers(cells: pd.Series) -> pd.Series:
     return _with_hyphens(cells).str.fullmatch(f"(?:{_POINT}|{_COMMA})")
 
 
-def numbers(sheet: Sheet, cells: pd.Series, dtype: type[Any] = np.float32) -> NDArray[Any]:
+def numbers(sheet: Sheet, name: str, dtype: type[Any] = np.float32) -> NDArray[Any]:
     """A column as numbers, NaN where missing."""
-    blank = cells == ""
-    plain = sheet.form != "semicolons" and sheet.decimal != ","
-    plain = plain and (blank | cells.str.fullmatch(_PLAIN)).all()
-    text = cells if plain else _with_points(sheet, _with_hyphens(cells))
+    exact = plain_numbers(sheet, name)
+    if exact is None:
+        text = _with_points(sheet, _with_hyphens(sheet.column(name)))
+        exact = _without_codes(sheet, _parsed(pa.chunked_array([text.mask(text == "")])))
     with np.errstate(over="ignore"):
-        exact = text.mask(blank, "nan").astype("float64[pyarrow]").to_numpy(float, na_value=np.nan)
         # Adding zero turns -0.0, which only some formats keep, into 0.0.
         values: NDArray[Any] = exact.astype(dtype) + dtype(0)
     if np.isinf(values).any():
-        raise _not_a_number(sheet, cells, cells.index[np.isinf(values).argmax()], "is too large")
+        row = sheet.rows[np.isinf(values).argmax()]
+        raise _not_a_number(sheet, sheet.column(name), row, "is too large")
     return values
+
+
+def plain_numbers(sheet: Sheet, name: str) -> Floats | None:
+    """The quick way, for a column whose numbers can be read in one way only."""
+    stored = sheet.stored(name)
+    exact = None
+    if pa.types.is_integer(stored.type) or stored.type == pa.float64():
+        exact = _parsed(stored)
+    elif stored.type == pa.string():
+        exact = _plain(sheet, name, stored)
+    if exact is None or np.isinf(exact).any():
+        exact = _plain(sheet, name, sheet.text(name))
+    return None if exact is None else _without_codes(sheet, exact)
+
+
+def _plain(sheet: Sheet, name: str, text: pa.ChunkedArray) -> Floats | None:
+    if sheet.decimal_commas and not sheet.stored_numbers(name).all():
+        if pc.any(pc.match_substring(text, ".")).as_py():
+            return None
+        text = pc.replace_substring(text, ",", ".")
+    try:
+        exact = _parsed(text)
+    except pa.ArrowInvalid:
+        return None
+    # Arrow would also take the words nan and inf.
+    return exact if np.isfinite(exact).sum() == len(text) - text.null_count else None
+
+
+def _parsed(cells: pa.ChunkedArray) -> Floats:
+    return np.asarray(cells.cast(pa.float64(), safe=False).to_numpy())
+
+
+def _without_codes(sheet: Sheet, values: Floats) -> Floats:
+    return np.where(np.isin(values, sheet.codes), np.nan, values) if sheet.codes else values
 
 
 def label_cells(sheet: Sheet, name: str) -> Cells:
@@ -51,7 +87,7 @@ def label_cells(sheet: Sheet, name: str) -> Cells:
         codes,
         written.tolist(),
         lambda row: sheet.where(cells.index[row], name),
-        lambda: numbers(sheet, cells, np.float64),
+        lambda: numbers(sheet, name, np.float64),
     )
 
 
@@ -71,13 +107,14 @@ def _with_points(sheet: Sheet, cells: pd.Series) -> pd.Series:
     point, comma = cells.str.fullmatch(_POINT), cells.str.fullmatch(_COMMA)
     if (wrong := ~point & ~comma & (cells != "")).any():
         raise _not_a_number(sheet, cells, wrong.idxmax(), "is not a number")
-    if sheet.form == "typed":
-        comma &= ~point | cells.str.contains(",")
+    stored = sheet.stored_numbers(str(cells.name))
+    comma &= ~stored
     # 1.234 and 1,234 can each be read both ways. The column's other cells usually tell.
     unclear = point & comma & cells.str.contains("[.,]")
     only_comma = comma & ~point
     if unclear.any():
-        shown = {".": (point & ~comma).any(), ",": only_comma.any()}
+        # A stored number says nothing of how its neighbours were typed.
+        shown = {".": (point & ~comma & ~stored).any(), ",": only_comma.any()}
         if _decimal_mark(sheet, cells[unclear], [mark for mark in shown if shown[mark]]) == ",":
             only_comma |= unclear
     swapped = cells.str.replace(".", "").str.replace(",", ".")
@@ -86,11 +123,11 @@ def _with_points(sheet: Sheet, cells: pd.Series) -> pd.Series:
 
 def _decimal_mark(sheet: Sheet, unclear: pd.Series, shown: list[str]) -> str:
     # The cells come first, since a task with another site's setting may be in use here.
-    if len(shown) == 1 and sheet.form != "typed":
+    if len(shown) == 1:
         return shown[0]
     if sheet.decimal:
         return sheet.decimal
-    usual = "," if sheet.form == "semicolons" else "."
+    usual = "," if sheet.grid.semicolons else "."
     if not shown and unclear.str.contains(usual, regex=False).all():
         return usual
     raise TaskMismatch(

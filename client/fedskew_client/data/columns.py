@@ -9,11 +9,14 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+from numpy.typing import NDArray
 
-from fedskew_client.data.cells import are_numbers, distinct, numbers
+from fedskew_client.data.cells import are_numbers, distinct, numbers, plain_numbers
 from fedskew_client.data.leaks import ENOUGH_ROWS, doubts_about
 from fedskew_client.data.read import readable
-from fedskew_client.data.sheets import Sheet, read_sheet
+from fedskew_client.data.sheets import DOTS, Sheet, read_sheet
+from fedskew_client.data.spelling import check_categories, check_labels
 from fedskew_client.data.tables import labelled, read_labels
 from fedskew_common.base.errors import InputError, ShardError
 from fedskew_common.base.text import fold, listed, spellings
@@ -26,6 +29,9 @@ from fedskew_common.task.targets.class_labels import (
 from fedskew_common.task.targets.guess import doubts, guess_target
 
 _ID_NAME = re.compile(r"(.*[\W_])?(id|uid|uuid|mrn)|(patient|subject|record|case|user)id")
+_ROW_NAMES = re.compile(r"unnamed: \d+(\.\d+)*(_level_\d+)?|\.\.\.\d+|level_\d+|row[._ ]?names?")
+_ROW_NUMBERS = re.compile(r"index|x(\.\d+)?|x1|v1|obs|rn|row|row[._ ]?(number|no|num)|_n_?|#")
+_LIMIT = r"(?:[<>≤≥]|<=|>=) ?-?[0-9.,]+"
 _DATE = r"[0-9]{1,4}[-/.](?:[0-9]{1,2}|[A-Za-z]{3})[-/.][0-9]{2,4}(?:[ T].*)?"
 _WITH_UNIT = r"-?[$€£¥]? ?-?[0-9][0-9., ]*(?:[%$€£¥]|[A-Za-zµ°/]{1,6})?"
 
@@ -74,7 +80,9 @@ def draft_table(
             warnings.append(f"Column {names[key]!r} {column}, so it is ignored.")
             continue
         columns.append(column[0])
-        has = np.repeat([key in s.names for s in sheets], [len(s.cells) for s in sheets])
+        if "categories" in column[0]:
+            warnings += check_categories(names[key], _values_by_site(holders, key))
+        has = np.repeat([key in s.names for s in sheets], [len(s.rows) for s in sheets])
         warnings += doubts_about(column[0], column[1], y[has], taken)
     if not columns:
         raise InputError(f"No column is left to learn from. {' '.join(warnings)}")
@@ -100,7 +108,7 @@ def _target_keys(
     if name is None:
         what, values = f"The label {label!r}", None
         if not choices.aliases and _mostly_numbers(counts.index.to_series()):
-            values = np.concatenate([numbers(s, s.column(label), np.float64) for s in sheets])
+            values = np.concatenate([numbers(s, label, np.float64) for s in sheets])
         name = guess_target(values, what, choices.roles.time)
         warnings = doubts(values, what)
         by_default = name == DEFAULT_TARGET and not choices.aliases
@@ -111,7 +119,20 @@ def _target_keys(
                 " or --target class if each value really is a class."
             )
     keys, more = find_target(name).draft(counts.to_dict(), choices.aliases)
+    if "classes" in keys:
+        more += check_labels(_values_by_site(sheets, label), choices.aliases)
     return {"target": name, **keys}, warnings + more
+
+
+def _values_by_site(sheets: Sequence[Sheet], name: str) -> dict[str, list[str]]:
+    short = len({sheet.path.name for sheet in sheets}) == len(sheets)
+    return {
+        sheet.path.name if short else str(sheet.path): sheet.text(name)
+        .drop_null()
+        .unique()
+        .tolist()
+        for sheet in sheets
+    }
 
 
 def _mostly_numbers(texts: pd.Series) -> bool:
@@ -126,7 +147,7 @@ def _read(paths: Sequence[Path], choices: Choices, reading: Reading) -> tuple[li
     expected = [*named, *choices.ignore, *choices.categories]
     for path in paths:
         with readable(path):
-            sheet = read_sheet(path, reading, expected, choices.missing)
+            sheet = read_sheet(path, reading, expected, [*choices.missing, *DOTS])
         if not label:
             columns = listed(sheet.names.values(), 30)
             raise InputError(f"Name the label's column with --label. {path} has {columns}.")
@@ -142,7 +163,7 @@ def _all_names(sheets: Sequence[Sheet]) -> Counter[str]:
 
 
 def _joined(sheets: Sequence[Sheet], key: str) -> pd.Series:
-    return pd.concat([sheet.cells[key] for sheet in sheets], ignore_index=True)
+    return pd.concat([sheet.column(key) for sheet in sheets], ignore_index=True)
 
 
 def _mostly_distinct(values: int, rows: int) -> bool:
@@ -151,31 +172,68 @@ def _mostly_distinct(values: int, rows: int) -> bool:
 
 def _draft_column(
     sheets: Sequence[Sheet], key: str, name: str, coded: bool
-) -> tuple[dict[str, Any], pd.Series] | str:
+) -> tuple[dict[str, Any], NDArray[Any]] | str:
     """The column's entry in the task and its values; or what is wrong with it."""
-    cells = _joined(sheets, key)
-    counts = cells[cells != ""].value_counts()
-    texts, rows = counts.index.to_series(), int(counts.sum())
-    if not rows:
+    if any(len(sheet.places[key]) > 1 for sheet in sheets):
+        return "is the name of several columns (rename them to use them)"
+    if any(pa.types.is_nested(sheet.stored(key).type) for sheet in sheets):
+        return "holds lists or records"
+    if all(sheet.text(key).null_count == len(sheet.rows) for sheet in sheets):
         return "is empty"
     if not coded:
+        indexes = {fold(index) for sheet in sheets for index in sheet.grid.indexes}
+        if _ROW_NAMES.fullmatch(key) or key in indexes:
+            return "holds the row names that R or pandas wrote"
         if _ID_NAME.fullmatch(key):
-            repeats = any(sheet.cells[key].duplicated().any() for sheet in sheets)
+            repeats = any(sheet.column(key).duplicated().any() for sheet in sheets)
             return "looks like an id" + (" (if a patient's, name it with --group)" * repeats)
+        if all(plain_numbers(sheet, key) is not None for sheet in sheets):
+            return _number_column(sheets, key, name)
+    cells = _joined(sheets, key)
+    counts = cells[cells != ""].value_counts()
+    texts = counts.index.to_series()
+    if not coded:
         numeric = are_numbers(texts)
         # Among many numbers, some text is a mistake to report, not a category.
         if numeric.all() or (numeric.sum() >= 5 and numeric.mean() > 0.5):
-            parts = [numbers(sheet, sheet.cells[key]) for sheet in sheets]
-            if all(len(p) >= ENOUGH_ROWS and (np.diff(np.sort(p)) == 1).all() for p in parts):
-                return "counts the rows like an id"
-            return {"name": name}, pd.Series(np.concatenate(parts))
-        if texts.str.fullmatch(_DATE).all():
-            return "holds dates (turn them into ages or durations to use them)"
-        if len(counts) > 10 and texts.str.fullmatch(_WITH_UNIT).all():
-            return "holds numbers with units (remove those to use it)"
-        if _mostly_distinct(len(counts), rows) or texts.str.len().max() > MAX_NAME:
-            return "looks like an id or free text"
+            return _number_column(sheets, key, name)
+        if doubt := _no_categories(texts, numeric, int(counts.sum())):
+            return doubt
     if len(counts) > MAX_CATEGORIES:
         return f"has more than {MAX_CATEGORIES:,} categories"
     entry = {"name": name, "type": "category", "categories": spellings(counts.to_dict())}
-    return entry, pd.Series(distinct(cells)[0])
+    return entry, distinct(cells)[0]
+
+
+def _number_column(
+    sheets: Sequence[Sheet], key: str, name: str
+) -> tuple[dict[str, Any], NDArray[Any]] | str:
+    parts = [numbers(sheet, key) for sheet in sheets]
+    steps = [np.diff(np.sort(part)) for part in parts]
+    if all(len(step) >= ENOUGH_ROWS - 1 and (step == 1).all() for step in steps):
+        return "counts the rows like an id"
+    values = np.concatenate(parts)
+    # Once rows are filtered or shuffled, only its name tells an index from a measurement.
+    if _ROW_NUMBERS.fullmatch(key) and ((values % 1 == 0) & (values >= 0)).all():
+        unique = np.concatenate(steps) > 0
+        if len(unique) >= 5 and unique.mean() > (0.3 if key == "index" else 0.99):
+            return "looks like the row numbers that R or pandas wrote"
+    return {"name": name}, values
+
+
+def _no_categories(texts: pd.Series, numeric: pd.Series, rows: int) -> str | None:
+    """Why these distinct values should not be listed in a task, which leaves the site."""
+    if texts.str.fullmatch(_DATE).all():
+        return "holds dates (turn them into ages or durations to use them)"
+    if len(texts) > 10 and texts.str.fullmatch(_WITH_UNIT).all():
+        return "holds numbers with units (remove those to use it)"
+    found, words = texts[numeric].map(fold), texts[~numeric]
+    measured = words.str.fullmatch(_LIMIT).any() or len(found) >= 5
+    if not found.str.fullmatch("-?[0-9]+" if not measured else "[0-9]|10").all():
+        return (
+            f"mixes numbers with text such as {words.iloc[0][:60]!r} (to use it, put a number in"
+            " its place or declare it with --missing; for a short list of codes, give --category)"
+        )
+    if _mostly_distinct(len(texts), rows) or texts.str.len().max() > MAX_NAME:
+        return "looks like an id or free text"
+    return None

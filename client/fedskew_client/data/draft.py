@@ -3,11 +3,11 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from fedskew_client.data.arrays import arrays_target, load_npz
+from fedskew_client.data.arrays import arrays_target, class_numbers_in, load_npz
 from fedskew_client.data.paths import format_of
 from fedskew_client.data.read import read_contents, readable
 from fedskew_common.base.errors import InputError, ShardError
-from fedskew_common.base.text import fold
+from fedskew_common.base.text import fold, listed
 from fedskew_common.task.roles import Roles
 from fedskew_common.task.schema import MISSING, TASK_FILE, Reading, Task, load_task
 from fedskew_common.task.targets import DEFAULT_TARGET
@@ -39,7 +39,8 @@ def draft_task(
         marks = [*MISSING, *missing]
         roles = Roles(label=label, target=target, time=time, split=split)
         choices = Choices(roles, group, ignore, categories, aliases or {}, marks)
-        return draft_table(paths, choices, reading or Reading())
+        with readable(paths[0] if len(paths) == 1 else paths[0].parent):
+            return draft_table(paths, choices, reading or Reading())
     if len(forms) != 1 or forms == {"image"}:
         raise InputError(
             "The samples must be all tables, all npz files, or all folders of class folders. "
@@ -51,7 +52,10 @@ def draft_task(
     if forms == {"npz"}:
         target = target or npz_target(paths)
         tasks = [read_contents(path, None, target=target).task for path in paths]
-        return max(tasks, key=lambda task: len(task.classes)), []
+        task = max(tasks, key=lambda task: len(task.classes))
+        return task, _gap_warnings(
+            _class_numbers(paths), "the samples have"
+        ) if task.numbered else []
     from fedskew_client.data.folders import draft_images
 
     with readable(paths[0].parent):
@@ -83,7 +87,7 @@ def federation_task(
     if not samples:
         target = roles.target or npz_target(paths)
         if not (roles.target or roles.time or roles.split) and target == DEFAULT_TARGET:
-            return None, []
+            return _without_empty_classes(paths)
         return draft_task(paths, target=target, time=roles.time, split=roles.split)
     try:
         return draft_task(samples, **roles.given())
@@ -93,6 +97,33 @@ def federation_task(
         if len(sound) in (0, len(samples)):
             raise
         return draft_task(sound, **roles.given())
+
+
+def _class_numbers(paths: Sequence[Path]) -> list[int]:
+    """Those that the npz files hold; none if they name their classes."""
+    with readable(paths[0].parent):
+        return class_numbers_in([load_npz(path, labels_only=True) for path in paths])
+
+
+def _gap_warnings(held: list[int], subject: str) -> list[str]:
+    if not (absent := sorted(set(range(max(held, default=0))) - set(held))):
+        return []
+    return [
+        f"Class numbers count from 0, but {subject} no row of class {listed(absent)}. Unless"
+        f" another site has, list just the others in the task's classes, and remove `numbered`."
+    ]
+
+
+def _without_empty_classes(paths: Sequence[Path]) -> tuple[Task | None, list[str]]:
+    """Labels such as 1 and 2 are two classes, as these are all the sites that there are."""
+    held = _class_numbers(paths)
+    if len(held) < 2 or len(held) > max(held):
+        return None, []
+    names = {"classes": [str(number) for number in held], "numbered": False}
+    task = read_contents(paths[0], None, target=DEFAULT_TARGET).task.model_copy(update=names)
+    return task, [
+        f"The sites hold only the class numbers {listed(held)}, so those are the classes."
+    ]
 
 
 def _can_draft(path: Path, roles: Roles) -> bool:

@@ -1,11 +1,14 @@
 """Image folders: a folder a class, with or without train/ and test/ above them."""
 
-import filecmp
+import hashlib
 import math
+import os
 import re
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
+from operator import attrgetter
 from pathlib import Path
 
 import numpy as np
@@ -13,10 +16,13 @@ from numpy.typing import NDArray
 from PIL import ImageOps
 
 from fedskew_client.data.contents import Contents, number_groups
-from fedskew_client.data.images import ImageFiles, is_deep, opened
+from fedskew_client.data.images import ImageFiles, deep_pixels, opened
+from fedskew_client.data.layouts import IsClass, parts_of, plain_classes
 from fedskew_client.data.limits import MAX_ROWS, require_at_most
 from fedskew_client.data.paths import IMAGES, entries, files_under, refuse_dicom
 from fedskew_client.data.shard import Part, Rows
+from fedskew_client.data.spelling import check_labels
+from fedskew_common import os
 from fedskew_common.base.errors import InputError, ShardError, TaskMismatch
 from fedskew_common.base.text import as_number, fold
 from fedskew_common.stats.arrays import Floats
@@ -30,9 +36,7 @@ from fedskew_common.task.targets.guess import guess_target
 IN_MEMORY_BYTES = 2**30
 _DRAFT_SAMPLE = 200
 _DRAFT_SIDE = 224
-_TRAIN = {"train", "training"}
-_TEST = {"test", "testing"}
-_VALIDATION = {"val", "valid", "validation"}
+_MULTI_LABEL_SHARE = 0.25
 
 
 @dataclass(frozen=True)
@@ -43,10 +47,13 @@ class _File:
 
 
 def folder_contents(path: Path, task: Task, by: str | None) -> Contents:
-    listing, warnings = _list(path)
+    listing, warnings = _list(path, partial(_is_label, task.class_numbers()))
     everything = [file for files in listing for file in files]
     labels = task.labels.from_cells(_folder_names(everything))
-    _refuse_copies(everything, labels)
+    copies, said = _copies(everything, labels)
+    warnings += said
+    labels = labels[[file not in copies for file in everything]]
+    listing = [[file for file in files if file not in copies] for files in listing]
     ids = [_matched(files, task.group) for files in listing] if task.group else None
     groups = number_groups(*ids) if ids else [None] * len(listing)
     owners = [_matched(files, by) for files in listing] if by else None
@@ -72,7 +79,12 @@ def draft_images(
     aliases: Mapping[str, Sequence[str]] = {},
     target: str | None = None,
 ) -> tuple[Task, list[str]]:
-    sites = [[file for files in _list(path)[0] for file in files] for path in paths]
+    plain = {name for path in paths for name in plain_classes(path)}
+    plain |= {fold(label) for name, labels in aliases.items() for label in [name, *labels]}
+    listings = [
+        _list(path, lambda name: _is_label(plain, name) or _is_label((), name)) for path in paths
+    ]
+    sites = [[file for files in listing for file in files] for listing, _ in listings]
     sizes: Counter[tuple[int, int]] = Counter()
     colour, extremes = False, []
     for files in sites:
@@ -80,13 +92,14 @@ def draft_images(
             _matched(files, group)
         for file in files[:: math.ceil(len(files) / _DRAFT_SAMPLE)]:
             with opened(file.path) as stored:
+                pixels = deep_pixels(stored, file.path)
+                if pixels is not None:
+                    extremes += [float(pixels.min()), float(pixels.max())]
                 image = ImageOps.exif_transpose(stored)
                 sizes[image.height, image.width] += 1
-                if is_deep(image):
-                    pixels = np.nan_to_num(np.asarray(image))
-                    extremes += [float(pixels.min()), float(pixels.max())]
-                elif not colour:
-                    colour = bool(np.ptp(np.asarray(image.convert("RGB")), axis=2).any())
+                if not colour:
+                    shown = np.asarray(image.convert("RGB")) if pixels is None else pixels
+                    colour = bool(np.ptp(np.atleast_3d(shown)[..., :3], axis=2).any())
     common = max(sorted(sizes), key=sizes.__getitem__)
     size = [max(round(side * min(_DRAFT_SIDE / max(common), 1)), 1) for side in common]
     names = [file.folder.name for files in sites for file in files]
@@ -103,7 +116,10 @@ def draft_images(
         "group": group,
         **keys,
     }
-    warnings = []
+    warnings = [warning for _, said in listings for warning in said]
+    if "classes" in keys:
+        held = [{file.folder.name for file in files} for files in sites]
+        warnings += check_labels(dict(zip(map(str, paths), held, strict=True)), aliases)
     if list(sizes) != [tuple(size)]:
         warnings.append(f"Images are resized to {size[0]} high by {size[1]} wide.")
     if extremes:
@@ -141,21 +157,16 @@ def _rows(paths: list[Path], task: Task, total: int) -> Rows:
     return files
 
 
-def _list(root: Path) -> tuple[list[list[_File]], list[str]]:
+def _is_label(classes: Collection[str], name: str) -> bool:
+    """Without classes, the label is a number."""
+    return fold(name) in classes if classes else not math.isnan(as_number(name))
+
+
+def _list(root: Path, is_class: IsClass) -> tuple[list[list[_File]], list[str]]:
     """The images of each part, and warnings."""
     skipped: list[Path] = []
-    folders = [entry for entry in entries(root) if entry.is_dir()]
-    names = {fold(folder.name) for folder in folders}
-    parts = [[root]]
-    warnings = []
-    if names & _TRAIN:
-        if strays := [f for f in folders if fold(f.name) not in _TRAIN | _TEST | _VALIDATION]:
-            raise ShardError(f"{strays[0]} is beside train/, and is not test/. Move it.")
-        held = _TEST if names & _TEST else _VALIDATION
-        parts = [[f for f in folders if (fold(f.name) in held) == side] for side in (False, True)]
-        if names & _TEST and names & _VALIDATION:
-            warnings.append("The validation folder counts as training images.")
-    listing = [[file for top in tops for file in _classes(top, skipped)] for tops in parts if tops]
+    parts, warnings = parts_of(root, is_class)
+    listing = [[file for top in tops for file in _classes(top, skipped)] for tops in parts]
     if not any(listing):
         raise ShardError(
             f"{root} has no images in class folders. Lay it out as CLASS/IMAGE.png, or as "
@@ -198,14 +209,28 @@ def _images_under(folder: Path, skipped: list[Path]) -> list[Path]:
     return images
 
 
-def _refuse_copies(files: list[_File], labels: Labels) -> None:
-    """Folders express multi-label data by having one file under several classes."""
-    first: dict[str, int] = {}
-    for row, file in enumerate(files):
-        earlier = first.setdefault(file.path.name, row)
-        other = files[earlier]
-        if labels[earlier] != labels[row] and filecmp.cmp(other.path, file.path, shallow=False):
-            raise multi_label(f"{other.path} and {file.path} are one image under two classes")
+def _copies(files: list[_File], labels: Labels) -> tuple[set[_File], list[str]]:
+    """The files that stand under several classes, as a few do in most real sets. And a warning."""
+    groups = [list(range(len(files)))]
+    for key in (attrgetter("name"), os.path.getsize, _digest):  # The cheapest first.
+        alike = defaultdict(list)
+        for number, group in enumerate(groups):
+            for row in group:
+                alike[number, key(files[row].path)].append(row)
+        groups = [rows for rows in alike.values() if len(set(labels[rows].tolist())) > 1]
+    if not groups:
+        return set(), []
+    copies = {files[row] for group in groups for row in group}
+    example = " and ".join(str(files[row].path) for row in groups[0][:2])
+    if len(groups) > _MULTI_LABEL_SHARE * (len(files) - len(copies) + len(groups)):
+        raise multi_label(f"{example} are one image under two classes, as {len(groups):,} are")
+    return copies, [
+        f"Images that stand under two classes are left out: {len(groups):,}, as {example}."
+    ]
+
+
+def _digest(path: Path) -> bytes:
+    return hashlib.sha256(path.read_bytes()).digest()
 
 
 def _matched(files: list[_File], pattern: str) -> NDArray[np.str_]:

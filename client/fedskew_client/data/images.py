@@ -1,14 +1,16 @@
 """Image files as the task's pixels."""
 
 import hashlib
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image, ImageFile, ImageOps, UnidentifiedImageError
 
 from fedskew_client.data.limits import MAX_PIXELS, require_at_most
 from fedskew_client.data.paths import refuse_dicom
@@ -18,6 +20,9 @@ from fedskew_common.task.schema import Task
 
 Pixels = NDArray[np.uint8]
 
+# Pillow keeps only the high byte of 16-bit colour. Told the other byte order, it keeps the low one.
+_OTHER_BYTE = {"16B": "16L", "16L": "16B", "16N": "16B" if sys.byteorder == "little" else "16L"}
+_NEARLY_BLACK = 4096
 _FORMATS = ["PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM"]
 
 
@@ -44,7 +49,7 @@ class ImageFiles:
         """Find what headers can show, before a job comes to depend on these files."""
         for path in self.paths:
             with opened(path) as image:
-                if is_deep(image):
+                if _is_deep_grey(image):
                     _pixel_range(path, self.task)
 
     def digest(self) -> bytes:
@@ -56,7 +61,7 @@ class ImageFiles:
 
 
 @contextmanager
-def opened(path: Path) -> Iterator[Image.Image]:
+def opened(path: Path) -> Iterator[ImageFile.ImageFile]:
     try:
         with Image.open(path, formats=_FORMATS) as image:
             require_at_most(image.width * image.height, MAX_PIXELS, "pixels an image", path)
@@ -78,16 +83,45 @@ def opened(path: Path) -> Iterator[Image.Image]:
         ) from None
 
 
-def is_deep(image: Image.Image) -> bool:
+def _is_deep_grey(image: Image.Image) -> bool:
     """Whether it has more than 8 bits, which Pillow's `convert` would clip to white."""
     return image.mode.startswith(("I", "F"))
 
 
+def deep_pixels(file: ImageFile.ImageFile, path: Path) -> NDArray[np.float32] | None:
+    """The upright values of an image that is not yet loaded, if it has more than 8 bits."""
+    if _is_deep_grey(file):
+        return np.nan_to_num(np.asarray(ImageOps.exif_transpose(file), np.float32))
+    packing = _arguments(file.tile[0])[0] if file.tile else None
+    bands, _, order = str(packing).partition(";")
+    if bands not in ("RGB", "RGBA", "RGBX", "LA") or order not in _OTHER_BYTE:
+        return None
+    if bands == "LA":
+        raw = _unpacked(path, "RGBA")
+        return raw[..., 0] * 256 + raw[..., 1]
+    high, low = (_unpacked(path, f"{bands};{which}") for which in (order, _OTHER_BYTE[order]))
+    return (high * 256 + low)[..., :3]
+
+
+def _arguments(tile: Any) -> tuple[Any, ...]:
+    return tile.args if isinstance(tile.args, tuple) else (tile.args,)
+
+
+def _unpacked(path: Path, packing: str) -> NDArray[np.float32]:
+    with opened(path) as file:
+        file.tile = [tile._replace(args=(packing, *_arguments(tile)[1:])) for tile in file.tile]
+        return np.asarray(ImageOps.exif_transpose(file), np.float32)
+
+
 def decode(path: Path, task: Task) -> Pixels:
     with opened(path) as file:
+        deep = deep_pixels(file, path)
         image = ImageOps.exif_transpose(file)
-        if is_deep(image):
-            image = _scaled(image, path, task)
+        # Colour that fills its 16 bits needs no range: Pillow's 8 bits are right.
+        if deep is not None and (
+            task.pixel_range or _is_deep_grey(file) or 0 < deep.max() < _NEARLY_BLACK
+        ):
+            image = _scaled(deep, path, task)
         elif image.has_transparency_data:
             white = Image.new("RGBA", image.size, "white")
             image = Image.alpha_composite(white, image.convert("RGBA"))
@@ -123,9 +157,8 @@ def _pixel_range(path: Path, task: Task) -> tuple[float, float]:
     return task.pixel_range
 
 
-def _scaled(image: Image.Image, path: Path, task: Task) -> Image.Image:
+def _scaled(values: NDArray[np.float32], path: Path, task: Task) -> Image.Image:
     low, high = _pixel_range(path, task)
-    values = np.nan_to_num(np.asarray(image, dtype=np.float32))
     levels = ((values - low) * (255 / (high - low))).round().clip(0, 255).astype(np.uint8)
     if levels.min() == 255 and values.min() > high:
         raise TaskMismatch(

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from fedskew_client.data.tables import SIDES
 from fedskew_common.base.text import fold
@@ -23,7 +24,7 @@ _EARLY = 0.85
 
 
 def doubts_about(
-    column: Mapping[str, Any], values: pd.Series, outcomes: Integers, roles: Mapping[str, str]
+    column: Mapping[str, Any], values: NDArray[Any], outcomes: Integers, roles: Mapping[str, str]
 ) -> list[str]:
     """`column` is its entry in the task, and `roles` are the columns that the user named."""
     name, categories = column["name"], {fold(name) for name in column.get("categories", [])}
@@ -43,28 +44,32 @@ def doubts_about(
     return []
 
 
-def _like_follow_up(name: str, values: pd.Series, outcomes: Integers, label: str) -> bool:
+def _like_follow_up(name: str, values: NDArray[Any], outcomes: Integers, label: str) -> bool:
     """By its name; or as the label is named like an event, and one outcome comes far earlier."""
-    known = values.notna().to_numpy()
+    if not (_TIME_NAME.fullmatch(name) or _EVENT_NAME.fullmatch(label)):
+        return False
+    known = ~np.isnan(values)
     times, kinds = values[known], np.unique(outcomes[known], return_inverse=True)[1]
-    if kinds.max(initial=0) != 1 or times.min() < 0 or times.nunique() < 5:
+    if kinds.max(initial=0) != 1 or times.min() < 0 or len(np.unique(times)) < 5:
         return False
     if _TIME_NAME.fullmatch(name):
         return True
-    ranks = times.rank(pct=True).to_numpy()
+    ranks = pd.Series(times).rank(pct=True).to_numpy()
     ordered = 0.5 + abs(ranks[kinds == 1].mean() - ranks[kinds == 0].mean())
-    return bool(_EVENT_NAME.fullmatch(label) and len(times) >= ENOUGH_ROWS and ordered > _EARLY)
+    return bool(len(times) >= ENOUGH_ROWS and ordered > _EARLY)
 
 
-def _gives_away(values: pd.Series, y: Integers) -> bool:
+def _gives_away(values: NDArray[Any], y: Integers) -> bool:
     """Whether the column alone is wrong at most a fiftieth as often as the commonest class."""
     baseline = len(y) - np.bincount(y).max()
     if len(y) < ENOUGH_ROWS or baseline < 5:
         return False
-    codes, seen = pd.factorize(values, sort=True, use_na_sentinel=False)
+    seen, codes = np.unique(values, return_inverse=True)
     if len(seen) <= len(y) / 5:
-        pairs = pd.DataFrame({"value": codes, "y": y}).value_counts()
-        mistakes = len(y) - pairs.groupby(level="value").max().sum()
+        pairs, rows = np.unique(codes * (y.max() + 1) + y, return_counts=True)
+        commonest = np.zeros(len(seen), np.int64)
+        np.maximum.at(commonest, pairs // (y.max() + 1), rows)
+        mistakes = len(y) - commonest.sum()
     else:
         # With many values, see whether thresholds part the classes. Ties must not sort by class.
         order = np.lexsort((np.random.default_rng(0).random(len(y)), codes))

@@ -1,6 +1,8 @@
 """Telling what a path holds from names alone."""
 
+import logging
 import os
+import re
 from collections.abc import Hashable, Iterator
 from pathlib import Path
 from typing import Literal
@@ -10,6 +12,16 @@ from fedskew_common.base.errors import InputError, ShardError
 TEXT = {".csv", ".tsv", ".tab", ".data", ".txt"}
 EXCEL = {".xlsx", ".xlsm"}
 PARQUET = {".parquet", ".pq"}
+STATISTICS = {
+    ".dta": "dta",
+    ".sav": "sav",
+    ".zsav": "sav",
+    ".por": "por",
+    ".sas7bdat": "sas7bdat",
+    ".xpt": "xport",
+}
+"""Of Stata, SPSS and SAS, each with ReadStat's name for it."""
+COMPRESSED = {".gz", ".bz2", ".xz"}
 IMAGES = {
     ".png",
     ".jpg",
@@ -26,8 +38,17 @@ IMAGES = {
 DICOM = {".dcm", ".dicom", ".ima"}
 _OTHER_SHEETS = {".xls", ".ods", ".numbers"}
 # A .txt beside shards is a note. An .xls is a site, which should hear why it cannot be read.
-_SHARDS = {".npz"} | TEXT - {".txt"} | EXCEL | PARQUET | _OTHER_SHEETS
-_CLUTTER = {"__macosx", "thumbs.db", "desktop.ini", "lost+found"}
+_TABLES = TEXT | EXCEL | PARQUET | STATISTICS.keys()
+_SHARDS = {".npz"} | _TABLES - {".txt"} | _OTHER_SHEETS
+_CLUTTER = {
+    *("__macosx", "thumbs.db", "desktop.ini", "lost+found", "__pycache__"),
+    *("$recycle.bin", "system volume information"),
+    # Synology's and QNAP's thumbnails, bins and snapshots.
+    *("@eadir", "#recycle", "#snapshot", "@__thumb", "@recycle", "@recently-snapshot"),
+}
+_NOTES = re.compile(r"(readme|licen[cs]e)(\..*)?|.*\.(md|toml)|manifest\.json|split\.svg")
+
+log = logging.getLogger(__name__)
 
 Format = Literal["npz", "table", "folder", "image"]
 
@@ -35,12 +56,12 @@ Format = Literal["npz", "table", "folder", "image"]
 def format_of(path: Path) -> Format:
     if not path.exists():
         raise ShardError(f"{path} does not exist. Check the path.", "its shard is missing")
-    suffix = path.suffix.lower()
+    suffix = _suffix(path)
     if path.is_dir():
-        return "folder"
+        return "table" if is_parquet(path) else "folder"
     if suffix == ".npz":
         return "npz"
-    if suffix in TEXT | EXCEL | PARQUET:
+    if suffix in _TABLES:
         return "table"
     if suffix in IMAGES:
         return "image"
@@ -50,6 +71,28 @@ def format_of(path: Path) -> Format:
         "Save it as .csv, .tsv, .xlsx, .parquet or .npz, or use a folder of images.",
         "its shard is in an unknown format",
     )
+
+
+def is_parquet(path: Path) -> bool:
+    """A Parquet file, or a folder of them and nothing else, as Spark and Arrow write it."""
+    if not path.is_dir():
+        return path.suffix.lower() in PARQUET
+    parts = (file for file in files_under(path) if not file.name.startswith("_"))
+    first = next(parts, None)
+    return first is not None and is_parquet(first) and all(map(is_parquet, parts))
+
+
+def client_name(path: Path) -> str:
+    """A shard's name without the endings that tell its format."""
+    if path.is_dir() and path.suffix.lower() not in PARQUET:
+        return path.name
+    return Path(path.stem).stem if _suffix(path) != path.suffix.lower() else path.stem
+
+
+def _suffix(path: Path) -> str:
+    """Of a compressed text file, the one before the last."""
+    last, inner = path.suffix.lower(), Path(path.stem).suffix.lower()
+    return inner if last in COMPRESSED and inner in TEXT else last
 
 
 def is_dicom(path: Path) -> bool:
@@ -102,12 +145,15 @@ def find_shards(folder: Path) -> dict[str, Path]:
         raise InputError(f"{folder} is not a folder. Name the folder that has a shard a client.")
     found: dict[str, Path] = {}
     for path in shards_in(folder):
-        name = path.name if path.is_dir() else path.stem
+        name = client_name(path)
         if name in found:
             raise InputError(
                 f"{found[name]} and {path} would both be client {name!r}. Move or rename one."
             )
         found[name] = path
+    for path in entries(folder):
+        if found.get(client_name(path)) != path and not _NOTES.fullmatch(path.name.lower()):
+            log.warning("%r is left out of the federation: %s.", path.name, _no_shard(path))
     if not found:
         raise InputError(
             f"{folder} holds no shards. Give it one .csv, .xlsx, .parquet or .npz file a client, "
@@ -126,8 +172,18 @@ def stamp(path: Path) -> Hashable:
         return None
 
 
+def _no_shard(path: Path) -> str:
+    if path.is_dir():
+        return "a folder must hold class folders of images, or Parquet files only"
+    if _suffix(path) == ".txt":
+        return "a .txt file is taken for a note. If it is a site's table, name it .csv"
+    return "fedskew does not read its format. If it is a site's data, unpack it or save it as CSV"
+
+
 def _is_shard(path: Path) -> bool:
     if not path.is_dir():
-        return path.suffix.lower() in _SHARDS
+        return _suffix(path) in _SHARDS
+    if is_parquet(path):
+        return True
     files = (file for inner in entries(path) if inner.is_dir() for file in files_under(inner))
     return any(file.suffix.lower() in IMAGES or is_dicom(file) for file in files)

@@ -38,7 +38,7 @@ def read_contents(
 
         task, warnings = (task, []) if task else draft_images([path], target=DEFAULT_TARGET)
         contents = folder_contents(path, _of_kind(task, "image", path), by)
-        return replace(contents, warnings=warnings + contents.warnings)
+        return replace(contents, warnings=list(dict.fromkeys(warnings + contents.warnings)))
 
 
 def read_inputs(path: Path, task: Task) -> tuple[Rows, list[str]]:
@@ -64,6 +64,12 @@ def readable(path: Path) -> Iterator[None]:
         yield
     except OSError as error:
         raise ShardError(f"{path} cannot be read: {error}") from None
+    except MemoryError:
+        raise ShardError(
+            f"Memory ran out while {path} was read. Use fewer rows or columns, or for images a"
+            " lower `size` in the task; or give this process more memory.",
+            "its memory ran out while it read its shard",
+        ) from None
 
 
 def _format(path: Path, task: Task | None) -> Format:

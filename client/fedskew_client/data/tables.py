@@ -1,16 +1,15 @@
 """A table's rows as the task's features and labels."""
 
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fedskew_client.data.cells import distinct, label_cells, numbers
 from fedskew_client.data.contents import Contents, take
+from fedskew_client.data.features import Features
 from fedskew_client.data.limits import MAX_ARRAY_BYTES, require_at_most
-from fedskew_client.data.shard import Part
-from fedskew_client.data.sheets import Sheet, read_sheet
+from fedskew_client.data.shard import Part, Rows
+from fedskew_client.data.sheets import DOTS, Sheet, read_sheet
 from fedskew_common.base.errors import ShardError, TaskMismatch
 from fedskew_common.base.text import fold, listed
 from fedskew_common.stats.arrays import Integers
@@ -28,7 +27,7 @@ def table_contents(path: Path, task: Task, by: str | None) -> Contents:
         )
     roles = [*task.labels.columns, task.group, task.split, by]
     known = [*filter(None, roles), *(column.name for column in task.columns)]
-    sheet = read_sheet(path, task.reading, known, task.missing)
+    sheet = read_sheet(path, task.reading, known, _missing_marks(task))
     for name in filter(None, task.labels.columns):
         sheet = labelled(sheet, name)
     y = read_labels(sheet, task.labels)
@@ -49,9 +48,10 @@ def table_contents(path: Path, task: Task, by: str | None) -> Contents:
     return Contents(task, parts, owners, missing, warnings)
 
 
-def table_inputs(path: Path, task: Task) -> tuple[NDArray[np.float32], list[str]]:
-    sheet = read_sheet(path, task.reading, [column.name for column in task.columns], task.missing)
-    return _features(sheet, task)[0], [f"row {row}" for row in sheet.cells.index]
+def table_inputs(path: Path, task: Task) -> tuple[Rows, list[str]]:
+    names = [column.name for column in task.columns]
+    sheet = read_sheet(path, task.reading, names, _missing_marks(task))
+    return _features(sheet, task)[0], [f"row {row}" for row in sheet.rows]
 
 
 def labelled(sheet: Sheet, label: str) -> Sheet:
@@ -67,7 +67,14 @@ def labelled(sheet: Sheet, label: str) -> Sheet:
         f"Rows of {sheet.path.name} without a label in {label!r} are left out: {blank.sum():,}, "
         f"from row {blank.idxmax()}."
     )
-    return replace(sheet, cells=sheet.cells[~blank], warnings=[*sheet.warnings, warning])
+    return sheet.only(~blank.to_numpy(bool), warning)
+
+
+def _missing_marks(task: Task) -> list[str]:
+    """A dot is a value only where the task lists it as one."""
+    values = [task.classes, *task.aliases.values(), *(c.categories for c in task.columns)]
+    listed_dots = {name.lower() for names in values for name in names if name.startswith(".")}
+    return [*task.missing, *(dot for dot in DOTS if dot not in listed_dots)]
 
 
 def read_labels(sheet: Sheet, target: Target) -> Labels:
@@ -88,34 +95,33 @@ def _sides(sheet: Sheet, name: str) -> list[Integers]:
     return [np.flatnonzero(side == number) for number in (0, 1)]
 
 
-def _features(sheet: Sheet, task: Task) -> tuple[NDArray[np.float32], dict[str, int]]:
-    shape = (len(sheet.cells), *task.input_shape)
-    require_at_most(4 * shape[0] * shape[1], MAX_ARRAY_BYTES, "bytes of features", sheet.path)
-    x = np.zeros(shape, dtype=np.float32)
-    missing, at = {}, 0
-    for column in sorted(task.columns, key=lambda column: column.type != "number"):
-        cells = sheet.column(column.name)
-        if count := int((cells == "").sum()):
-            missing[column.name] = count
-        if column.type == "number":
-            x[:, at] = numbers(sheet, cells)
-        else:
-            category = _categories(sheet, column)
-            x[category >= 0, at + category[category >= 0]] = 1
-        at += len(column.categories) or 1
-    return x, missing
+def _features(sheet: Sheet, task: Task) -> tuple[Rows, dict[str, int]]:
+    numeric = [column for column in task.columns if column.type == "number"]
+    coded = [column for column in task.columns if column.type == "category"]
+    rows = len(sheet.rows)
+    require_at_most(4 * rows * len(task.columns), MAX_ARRAY_BYTES, "bytes of features", sheet.path)
+    x = np.empty((rows, len(numeric)), np.float32)
+    for at, column in enumerate(numeric):
+        x[:, at] = numbers(sheet, column.name)
+    categories = np.empty((rows, len(coded)), np.int16)
+    for at, column in enumerate(coded):
+        categories[:, at] = _categories(sheet, column)
+    gaps = [*np.isnan(x).sum(axis=0), *(categories < 0).sum(axis=0)]
+    missing = {c.name: int(n) for c, n in zip([*numeric, *coded], gaps, strict=True) if n}
+    return Features(x, categories, [len(c.categories) for c in coded]).as_rows(), missing
 
 
 def _categories(sheet: Sheet, column: Column) -> Integers:
     """Each cell's position among the column's categories, or -1 where it is missing."""
-    cells = sheet.column(column.name)
-    codes, values = distinct(cells)
+    cells = sheet.text(column.name).fill_null("").combine_chunks().dictionary_encode()
+    codes, written = cells.indices.to_numpy(), cells.dictionary.to_pylist()
+    values = [fold(text) for text in written]
     known = {"": -1} | {fold(name): at for at, name in enumerate(column.categories)}
     for code, value in enumerate(values):
         if value not in known:
-            row = cells.index[(codes == code).argmax()]
+            row = sheet.rows[(codes == code).argmax()]
             raise TaskMismatch(
-                f"{sheet.where(row, column.name)}: {cells[row][:60]!r} is not one of its "
+                f"{sheet.where(row, column.name)}: {written[code][:60]!r} is not one of its "
                 f"categories ({listed(column.categories)}). Correct it, or add it to every "
                 "site's task.",
                 f"its column {column.name!r} has a value that is not among the task's categories",

@@ -5,6 +5,7 @@ from typing import ClassVar
 
 import numpy as np
 
+from fedskew_client.data.features import Features, numeric_features
 from fedskew_client.learners.base import Records
 from fedskew_client.queries.base import Responder
 from fedskew_client.refusal import Refusal
@@ -52,7 +53,7 @@ class DescribingData(Responder[DescribeData]):
     def answer(self, request: DescribeData, received: Records) -> tuple[Outline, Records]:
         shard, task = self.site.shard, self.site.task_for(request.setup)
         groups, x = shard.test.groups, shard.train.x
-        is_table = task.kind == "table" and isinstance(x, np.ndarray)
+        is_table = task.kind == "table" and isinstance(x, np.ndarray | Features)
         outline = Outline(
             name=self.site.name,
             device=self.site.device,
@@ -62,7 +63,7 @@ class DescribingData(Responder[DescribeData]):
             test_rows=len(shard.test),
             test_groups=len(shard.test) if groups is None else effective_groups(groups),
             concentration=task.labels.concentration(np.concatenate([shard.train.y, shard.test.y])),
-            column_sums=ColumnSums.of(np.asarray(x)[:, : task.numeric_features])
+            column_sums=ColumnSums.of(numeric_features(x, task.numeric_features))
             if is_table
             else None,
         )

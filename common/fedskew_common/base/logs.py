@@ -2,9 +2,12 @@
 
 import json
 import logging
+import re
 from datetime import UTC, datetime
 
 _FIELDS = ("job", "client")
+# The C0 and C1 controls but for tab and line feed, and the marks that reorder text.
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 class _Formatter(logging.Formatter):
@@ -19,7 +22,7 @@ class _Formatter(logging.Formatter):
         if self._as_json:
             return json.dumps({"time": time, "level": level, **fields, "message": message})
         tags = [f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in fields.items()]
-        return " ".join([time, level, *tags, message])
+        return inert(" ".join([time, level, *tags, message]))
 
 
 def configure(as_json: bool = False) -> None:
@@ -33,3 +36,8 @@ def configure(as_json: bool = False) -> None:
 def printable(text: str, limit: int = 500) -> str:
     """Text from the other side, made safe for a log line or a terminal."""
     return "".join(char if char.isprintable() else " " for char in text[:limit])
+
+
+def inert(text: str) -> str:
+    """With what could command a terminal escaped, in the way that TOML and JSON read back."""
+    return _CONTROL.sub(lambda found: f"\\u{ord(found[0]):04x}", text)

@@ -1,5 +1,3 @@
-import shutil
-
 import numpy as np
 import pytest
 from PIL import Image
@@ -146,7 +144,6 @@ FRAME = Image.fromarray(PIXELS)
         (lambda root: (root / "cat/secret.png").write_bytes(b""), "secret.png cannot be read"),
         (lambda root: save(root / "secret/a.png", PIXELS), "not one of the task's classes"),
         (lambda root: save(root / "secret.png", PIXELS), "no class folder"),
-        (lambda root: shutil.copy(root / "cat/p0_0.png", root / "dog"), "Multi-label"),
         (lambda root: save(root / "cat/a.tif", FRAME, append_images=[FRAME]), "several frames"),
         (lambda root: save(root / "cat/a.png", Image.new("1", (9000, 9000))), "pixels an image"),
     ],

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 from fedskew_client.data import draft_task, read_inputs, read_shard, sheets, tables
+from fedskew_client.data.formats import delimited, grid
 from fedskew_common.base.errors import ShardError, TaskMismatch
 from fedskew_common.task.schema import Column, Reading, Task
 
@@ -241,8 +242,8 @@ def test_a_patient_stays_on_one_side(tmp_path):
 @pytest.mark.parametrize(
     ("module", "limit"),
     [
-        (sheets, "MAX_ROWS"),
-        (sheets, "MAX_COLUMNS"),
+        (grid, "MAX_ROWS"),
+        (delimited, "MAX_COLUMNS"),
         (sheets, "MAX_TABLE_BYTES"),
         (tables, "MAX_ARRAY_BYTES"),
     ],

@@ -1,0 +1,63 @@
+"""Sites that write one thing in different ways."""
+
+import numpy as np
+import pytest
+
+from fedskew_client.data import draft_task, federation_task, read_shard
+from fedskew_client.data.spelling import check_labels
+from fedskew_common.base.errors import InputError
+from tests.client.data.test_tables import csv, patients, written
+
+
+def two_sites(tmp_path, column, east, west):
+    frames = {"east.csv": east, "west.csv": west}
+    return [
+        written(
+            tmp_path, csv(patients().assign(**{column: list(values) * (60 // len(values))})), name
+        )
+        for name, values in frames.items()
+    ]
+
+
+@pytest.mark.parametrize(
+    ("east", "west"),
+    [(("no", "yes"), (0, 1)), ((False, True), (0, 1)), (("benign", "malignant"), "BM")],
+)
+def test_labels_spelled_differently_stop_the_draft_with_the_mapping(tmp_path, east, west):
+    paths = two_sites(tmp_path, "outcome", east, west)
+    flags = f"--class {east[0]}={west[0]} --class {east[1]}={west[1]}"
+    with pytest.raises(InputError, match=flags):
+        federation_task(paths, "outcome")
+    aliases = {str(name): [str(label)] for name, label in zip(east, west, strict=True)}
+    task, warnings = draft_task(paths, "outcome", aliases=aliases)
+    assert not warnings
+    assert len({read_shard(path, task).sha256 for path in paths}) == 1
+
+
+def test_sites_that_share_no_label_are_warned_of(tmp_path):
+    _, warnings = draft_task(two_sites(tmp_path, "outcome", ("well", "ill"), (1, 2)), "outcome")
+    assert "The sites share no label: east.csv has 'ill', 'well' where west.csv" in warnings[0]
+
+
+def test_categories_spelled_differently_are_warned_of_with_the_mapping(tmp_path):
+    paths = two_sites(tmp_path, "sex", ("male", "female", "unknown"), ("M", "F", "unknown"))
+    assert "write 'F' as 'female' and 'M' as 'male'" in " ".join(draft_task(paths, "outcome")[1])
+
+
+@pytest.mark.parametrize(
+    "sites", [("ab", "bc", "cd"), ("a", "b"), ("01", "0"), (["no"], ["yes"]), ("01", "12", "23")]
+)
+def test_plain_label_skew_is_no_spelling(sites):
+    assert check_labels({str(site): list(site) for site in sites}, {}) == []
+
+
+def test_arrays_labelled_one_and_two_have_two_classes(tmp_path):
+    paths = [tmp_path / "a.npz", tmp_path / "b.npz"]
+    for path in paths:
+        np.savez(path, x=np.eye(20), y=[1, 2] * 10)
+    task, warnings = federation_task(paths, None)
+    assert (task.classes, len(warnings)) == (["1", "2"], 1)
+    assert set(read_shard(paths[0], task).train.y) == {0, 1}
+    assert "no row of class '0'" in draft_task(paths[:1])[1][0]
+    np.savez(paths[1], x=np.eye(20), y=[0, 2] * 10)
+    assert federation_task(paths, None) == (None, [])
