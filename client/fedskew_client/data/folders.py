@@ -22,7 +22,6 @@ from fedskew_client.data.limits import MAX_ROWS, require_at_most
 from fedskew_client.data.paths import IMAGES, entries, files_under, refuse_dicom
 from fedskew_client.data.shard import Part, Rows
 from fedskew_client.data.spelling import check_labels
-from fedskew_common import os
 from fedskew_common.base.errors import InputError, ShardError, TaskMismatch
 from fedskew_common.base.text import as_number, fold
 from fedskew_common.stats.arrays import Floats
