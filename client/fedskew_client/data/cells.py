@@ -14,6 +14,7 @@ from fedskew_common.base.text import fold
 from fedskew_common.stats.arrays import Floats
 from fedskew_common.task.targets.base import Cells
 
+_TO_FLOAT = pc.CastOptions.unsafe(pa.float64())
 _GAPS = " '\N{RIGHT SINGLE QUOTATION MARK}\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}"
 
 
@@ -72,7 +73,7 @@ def _plain(sheet: Sheet, name: str, text: pa.ChunkedArray) -> Floats | None:
 
 
 def _parsed(cells: pa.ChunkedArray) -> Floats:
-    return np.asarray(cells.cast(pa.float64(), safe=False).to_numpy())
+    return np.asarray(pc.call_function("cast", [cells], _TO_FLOAT).to_numpy())
 
 
 def _without_codes(sheet: Sheet, values: Floats) -> Floats:

@@ -178,7 +178,10 @@ def _draft_column(
         return "is the name of several columns (rename them to use them)"
     if any(pa.types.is_nested(sheet.stored(key).type) for sheet in sheets):
         return "holds lists or records"
-    if all(sheet.text(key).null_count == len(sheet.rows) for sheet in sheets):
+    plain = [] if coded else [found for s in sheets if (found := plain_numbers(s, key)) is not None]
+    if all(np.isnan(part).all() for part in plain) and all(
+        sheet.text(key).null_count == len(sheet.rows) for sheet in sheets
+    ):
         return "is empty"
     if not coded:
         indexes = {fold(index) for sheet in sheets for index in sheet.grid.indexes}
@@ -187,7 +190,7 @@ def _draft_column(
         if _ID_NAME.fullmatch(key):
             repeats = any(sheet.column(key).duplicated().any() for sheet in sheets)
             return "looks like an id" + (" (if a patient's, name it with --group)" * repeats)
-        if all(plain_numbers(sheet, key) is not None for sheet in sheets):
+        if len(plain) == len(sheets):
             return _number_column(sheets, key, name)
     cells = _joined(sheets, key)
     counts = cells[cells != ""].value_counts()
@@ -209,12 +212,14 @@ def _number_column(
     sheets: Sequence[Sheet], key: str, name: str
 ) -> tuple[dict[str, Any], NDArray[Any]] | str:
     parts = [numbers(sheet, key) for sheet in sheets]
+    values = np.concatenate(parts)
+    if (values != values.round()).any():
+        return {"name": name}, values
     steps = [np.diff(np.sort(part)) for part in parts]
     if all(len(step) >= ENOUGH_ROWS - 1 and (step == 1).all() for step in steps):
         return "counts the rows like an id"
-    values = np.concatenate(parts)
     # Once rows are filtered or shuffled, only its name tells an index from a measurement.
-    if _ROW_NUMBERS.fullmatch(key) and ((values % 1 == 0) & (values >= 0)).all():
+    if _ROW_NUMBERS.fullmatch(key) and values.min() >= 0:
         unique = np.concatenate(steps) > 0
         if len(unique) >= 5 and unique.mean() > (0.3 if key == "index" else 0.99):
             return "looks like the row numbers that R or pandas wrote"

@@ -21,12 +21,15 @@ _TIME_NAME = re.compile(
 )
 _EVENT_NAME = re.compile(r"e|(.*[\W_])?(event|died|dead|death|status|censor\w*|relapse)([\W_].*)?")
 _EARLY = 0.85
+_SAMPLE = 50_000
 
 
 def doubts_about(
     column: Mapping[str, Any], values: NDArray[Any], outcomes: Integers, roles: Mapping[str, str]
 ) -> list[str]:
     """`column` is its entry in the task, and `roles` are the columns that the user named."""
+    every = len(values) // _SAMPLE + 1
+    values, outcomes = values[::every], outcomes[::every]
     name, categories = column["name"], {fold(name) for name in column.get("categories", [])}
     if len(categories) > 1 and categories <= SIDES.keys():
         return [f"Column {name!r} looks like a split into train and test. Name it with --split."]
@@ -72,6 +75,7 @@ def _gives_away(values: NDArray[Any], y: Integers) -> bool:
         mistakes = len(y) - commonest.sum()
     else:
         # With many values, see whether thresholds part the classes. Ties must not sort by class.
-        order = np.lexsort((np.random.default_rng(0).random(len(y)), codes))
+        shuffled = np.random.default_rng(0).permutation(len(y))
+        order = shuffled[np.argsort(codes[shuffled])]
         mistakes = (np.count_nonzero(np.diff(y[order])) - len(np.unique(y)) + 1) / 2
     return bool(mistakes <= baseline / 50)

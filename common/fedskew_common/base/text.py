@@ -4,6 +4,7 @@ import math
 import re
 import unicodedata
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 
 _DECIMAL = re.compile(r"(?:\+|(-))?(?=[.,]?\d)(\d*)(?:[.,](\d*))?")
 _NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?")
@@ -13,6 +14,7 @@ NOTHING = "-"
 """Stands where there is no value."""
 
 
+@lru_cache(2**16)
 def fold(text: str) -> str:
     """What names and values are matched by: no case, no stray spaces, and `1.0` as `1`."""
     text = " ".join(unicodedata.normalize("NFKC", text).split()).casefold()
