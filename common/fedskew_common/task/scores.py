@@ -75,8 +75,8 @@ class Score:
         return f"{value:.3f}" if self.high == 1 else significant(value)
 
     def variance_of_total(self, scores: Scores) -> float:
-        """Of a site's score times its rows."""
-        return (scores.rows * scores.errors.get(self.name, 0)) ** 2
+        """Of a site's score times its rows. Infinite if the score's error is not known."""
+        return (scores.rows * scores.errors.get(self.name, math.inf)) ** 2
 
     def variance(self, sites: Iterable[Scores]) -> float:
         """Of the score over these sites, by the luck of their rows."""

@@ -192,6 +192,10 @@ class Target(ABC):
     def no_scores(self, rows: int) -> Scores:
         return Scores(rows=rows, **dict.fromkeys(score.name for score in self.scores))
 
+    def with_errors(self, scores: Scores, site: Sample) -> Scores:
+        """With the standard errors that a site does not send, and that the server can bound."""
+        return scores
+
     def check_scores(self, scores: Scores) -> None:
         """Raise ValueError on scores that cannot be true."""
         for score in self.scores:

@@ -11,6 +11,7 @@ from fedskew_common.base.errors import InputError, ShardError
 from fedskew_common.base.text import fold, listed, require_distinct, spellings
 from fedskew_common.queries.training import LocalTraining
 from fedskew_common.stats.arrays import Floats, Integers, Mask
+from fedskew_common.stats.recall import balanced_accuracy_error
 from fedskew_common.stats.scaling import ColumnSums, Scaling
 from fedskew_common.stats.skew.accuracies.comparison import Accuracies
 from fedskew_common.stats.skew.accuracies.evidence import Evidence, Reported
@@ -35,7 +36,7 @@ if TYPE_CHECKING:
     from fedskew_common.task.schema import Task
 
 
-class _Share(Score):
+class _Accuracy(Score):
     def variance_of_total(self, scores: Scores) -> float:
         level = (scores.rows * (scores.accuracy or 0) + 0.5) / (scores.rows + 1)
         return scores.rows * level * (1 - level)
@@ -48,8 +49,8 @@ class Classes(Target):
     name = "class"
     since = "0.1.0"
     scores = (
-        _Share("accuracy", "accuracy", high=1, percent=True),
-        _Share("balanced_accuracy", "balanced accuracy", high=1, percent=True),
+        _Accuracy("accuracy", "accuracy", high=1, percent=True),
+        Score("balanced_accuracy", "balanced accuracy", high=1, percent=True),
         Score("f1", "macro F1", high=1),
         KAPPA,
         Score("auroc", "AUROC", high=1, chance=0.5),
@@ -176,6 +177,13 @@ class Classes(Target):
     ) -> Scores:
         margins = outputs[:, 1] - outputs[:, 0] if self.width == 2 else None
         return class_scores(y, outputs.argmax(axis=1), margins)
+
+    def with_errors(self, scores: Scores, site: Sample) -> Scores:
+        """The exact error of balanced accuracy would give the site's class counts away."""
+        if (value := scores.balanced_accuracy) is None:
+            return scores
+        error = balanced_accuracy_error(value, scores.rows, self.width, site.concentration)
+        return scores.model_copy(update={"errors": {"balanced_accuracy": error}})
 
     def check_scores(self, scores: Scores) -> None:
         if scores.accuracy is None:

@@ -68,11 +68,14 @@ def _race(
         yield replace(event, checkpoint=checkpoint())
     candidates = race.candidates()
     finalist = next((c for c in candidates if c.label == race.finalist()), None)
-    ahead = finalist is not None and (finalist.lead or 0) > (finalist.noise or 0)
+    lead, noise = (finalist.lead, finalist.noise) if finalist else (None, None)
+    ahead = lead is not None and noise is not None and lead > noise
     chosen = finalist if finalist and ahead else candidates[0]
+    fields = roster.result_fields(assignment.job, federation)
+    fields["warnings"] = [*fields["warnings"], *race.standings.warnings()]
     return Outcome(
         RecommendResult(
-            **roster.result_fields(assignment.job, federation),
+            **fields,
             strategy=chosen.strategy,
             params=chosen.params,
             score=race.score.name,
@@ -105,11 +108,20 @@ def _reason(
     ]
     if finalist is None:
         sentences.append("No rival could finish, so keep fedavg.")
+    elif finalist.lead is None or finalist.noise is None:
+        cause = (
+            "no client scored every candidate in the last rounds"
+            if finalist.lead is None
+            else f"the clients give no standard error of their {score.title}"
+        )
+        sentences.append(
+            f"The race cannot tell whether {finalist.label} is better, as {cause}. So keep fedavg."
+        )
     else:
-        lead = finalist.lead or 0
+        lead = finalist.lead
         gap, noise = (
             f"{100 * value:.1f}" if score.percent else score.show(value)
-            for value in (abs(lead), finalist.noise or 0)
+            for value in (abs(lead), finalist.noise)
         )
         sentences.append(
             f"After {len(finalist.scores)} of {spec.rounds} rounds the best, {finalist.label},"

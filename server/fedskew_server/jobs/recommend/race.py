@@ -4,9 +4,6 @@ import math
 from collections.abc import Generator
 from typing import Any
 
-import numpy as np
-
-from fedskew_common.base.errors import JobError
 from fedskew_common.models.state import State
 from fedskew_common.models.weights import Weights
 from fedskew_common.queries.training import VALIDATION_SHARE
@@ -18,12 +15,10 @@ from fedskew_server.jobs.protocol import Event
 from fedskew_server.jobs.recommend.result import Candidate
 from fedskew_server.jobs.recommend.shortlist import BASELINE, Entry
 from fedskew_server.jobs.recommend.spec import RecommendSpec
+from fedskew_server.jobs.recommend.standings import WINDOW, Standings
 from fedskew_server.jobs.train.checks import racing_score
 from fedskew_server.jobs.train.rounds import Diverged, Run
 from fedskew_server.jobs.train.spec import RoundsSpec, TrainSpec
-
-WINDOW = 3
-"""Single rounds swing, so candidates are compared over this many."""
 
 # Each stage: its share of the budget that is left, and how many rivals go on from it.
 _STAGES = [(0.6, 2), (0.5, 1), (1.0, 1)]
@@ -57,6 +52,7 @@ class Race:
             )
             for n, (label, entry) in enumerate(self._entries.items())
         }
+        self.standings = Standings(roster, self.score, self._runs)
         self._alive = list(self._runs)
         self._errors: dict[str, str] = {}
         self._targets: list[int] = []
@@ -75,7 +71,7 @@ class Race:
         }
         runs = {label: state.data for label, state in saved.items()}
         race = {"alive": self._alive, "errors": self._errors, "targets": self._targets}
-        return State(arrays, {"runs": runs, **race})
+        return State(arrays, {"runs": runs, "uneven": self.standings.save(), **race})
 
     def restore(self, saved: State) -> None:
         data = saved.data
@@ -84,6 +80,7 @@ class Race:
             own = {k: w for k, w in saved.arrays.items() if k.startswith(f"{label}/")}
             arrays = {key.removeprefix(f"{label}/"): weights for key, weights in own.items()}
             run.restore(State(arrays, data["runs"][label]))
+        self.standings.restore(data.get("uneven"))
 
     def play(self, budget: float) -> Generator[Event, None, None]:
         """Spend up to `budget` training steps, and at least a round on each candidate."""
@@ -94,11 +91,13 @@ class Race:
             while behind := [c for c in self._alive if self._played(c) < self._targets[stage]]:
                 label = min(behind, key=self._played)
                 data = self._play_round(label)
+                if len(set(map(self._played, self._alive))) == 1:
+                    self.standings.close_round(self._alive)
                 shown = "failed" if data["score"] is None else self.score.show(data["score"])
                 data |= {"target": self._roster.task.target, "by": self.score.name}
                 data |= {"done": round(self.steps()), "total": round(max(budget, self.steps()))}
                 yield Event("race", f"Race, round {data['round']} of {label}: {shown}", data)
-            rivals = sorted(self._alive[1:], key=lambda label: -self._lead(label)[0])
+            rivals = sorted(self._alive[1:], key=self._rank)
             for label in rivals[survivors:]:
                 self._drop(label)
 
@@ -116,13 +115,13 @@ class Race:
         found = []
         for label, run in self._runs.items():
             compared = label != BASELINE.label and label not in self._errors
-            lead, noise = self._lead(label) if compared else (None, None)
+            lead, noise = self.standings.lead(label) if compared else (None, None)
             found.append(
                 Candidate(
                     label=label,
                     strategy=run.strategy.name,
                     params=run.strategy.params.stated(),
-                    scores=self._scores(label),
+                    scores=self.standings.scores(label),
                     lead=lead,
                     noise=noise,
                     error=self._errors.get(label),
@@ -139,7 +138,12 @@ class Race:
             self._errors[label] = str(error)
             self._drop(label)
             return {"candidate": label, "round": self._played(label) + 1, "score": None}
-        return {"candidate": label, "round": self._played(label), "score": self._scores(label)[-1]}
+        scores = self.standings.scores(label)
+        return {"candidate": label, "round": len(scores), "score": scores[-1]}
+
+    def _rank(self, label: str) -> float:
+        lead, _ = self.standings.lead(label)
+        return math.inf if lead is None else -lead
 
     def _drop(self, label: str) -> None:
         self._alive.remove(label)
@@ -156,27 +160,3 @@ class Race:
             cost += strategy.work() * self._spec.fraction * sum(map(local.steps, kept))
         more = max(int(steps / cost), 0) if len(self._alive) > 1 else 0
         return min(max(self._played(BASELINE.label) + more, 1), self._spec.rounds)
-
-    def _scores(self, label: str) -> list[float]:
-        scores = [getattr(played, self.score.name) for played in self._runs[label].history.rounds]
-        if None in scores:
-            raise JobError(
-                f"No client reports its {self.score.title} on validation rows: each withholds it or"
-                " has too few. Go by another --score, or name a strategy yourself."
-            )
-        return scores
-
-    def _lead(self, label: str) -> tuple[float, float]:
-        """A rival's mean lead over FedAvg in its last rounds, and the standard error of that."""
-        played = self._played(label)
-        last = slice(played - min(WINDOW, math.ceil(played / 2)), played)
-        own, baseline = (np.array(self._scores(c)[last]) for c in (label, BASELINE.label))
-        leads = self.score.sign * (own - baseline)
-        swings = leads.var(ddof=1) / len(leads) if len(leads) > 1 else 0
-        scored, score = list(self._runs[label].history.by_client.values()), self.score
-        if score == self._roster.task.labels.worst():
-            score = self._roster.task.labels.scores[0]
-            scored = [min(score.given(scored), key=lambda given: score.sign * given[1])[0]]
-        # Two models scored on the same rows: with errors correlated by a half, their difference
-        # varies as much as one score does.
-        return float(leads.mean()), math.sqrt(swings + score.variance(scored))

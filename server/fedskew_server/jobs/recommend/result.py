@@ -15,11 +15,11 @@ class Candidate(Report):
     strategy: str
     params: Params
     scores: list[float]
-    """On validation rows, for each round that it ran."""
+    """For each round that it ran, on the validation rows of the sites that scored all in it."""
     lead: float | None
     """Over FedAvg, in the last rounds that it ran. Above 0 is better, for any score."""
     noise: float | None
-    """The standard error of the lead."""
+    """The standard error of the lead. For balanced accuracy it is an upper bound."""
     error: str | None
     """Why it could not go on, if it could not."""
 
