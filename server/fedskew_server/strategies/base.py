@@ -76,6 +76,8 @@ class Strategy:
     """Each site ends with a model of its own."""
     takes_topk: ClassVar[bool] = True
     """False where a weight moves only if many clients move it, which top-k updates seldom do."""
+    robust_from: ClassVar[int] = 0
+    """For one that withstands bad clients, the fewest in a round among which it can."""
 
     needs_classes: ClassVar[str | None] = None
     """Why it makes no sense for any other target, if it does not."""

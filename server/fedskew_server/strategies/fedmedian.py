@@ -12,6 +12,7 @@ class FedMedian(Aggregator):
 
     name = "fedmedian"
     takes_topk = False
+    robust_from = 3
 
     def build(self) -> flower.FedAvg:
         return flower.FedMedian()

@@ -115,6 +115,21 @@ def test_trimmed_mean_cuts_both_ends():
     assert model(state) == [3, 1.5, -1]
 
 
+@pytest.mark.parametrize(
+    ("beta", "others", "expected"),
+    [
+        (0.2, [], [5, 2, -2]),
+        (0.2, [[3, 3, 0]], [4, 2.5, -1]),
+        (0.01, [[3, 3, 0], [4, 1, -1]], [4, 2, -1]),
+        (0, [], [302, 2, -300]),
+    ],
+)
+def test_trimmed_mean_cuts_a_wild_client_among_few_unless_beta_is_0(beta, others, expected):
+    strategy = strategy_of("trimmed-mean", beta=beta)
+    models = *CLIENTS, (1, [900, 2, -900]), *((1, other) for other in others)
+    assert model(step(strategy, strategy.start(START), 1, *models)) == expected
+
+
 def test_fednova_gives_more_steps_no_more_say():
     strategy = strategy_of("fednova")
     # At momentum 0.5, one step counts 1 and two count 2.5.

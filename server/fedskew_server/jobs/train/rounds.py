@@ -125,6 +125,13 @@ class Run:
             found.append(f"`exclude` names clients that are not in this job: {', '.join(unknown)}.")
         if self._spec.compression == "topk" and not self.strategy.takes_topk:
             found.append(f"{self._spec.strategy} cannot learn from topk updates, so it used 8bit.")
+        least = self.strategy.robust_from
+        if few := sum(played.trained < least for played in self.history.rounds):
+            found.append(
+                f"{self._spec.strategy} needs {least} clients in a round to withstand a bad one."
+                f" With fewer, it took a plain mean in {few} of {len(self.history.rounds)} rounds."
+                " Add clients, or raise --fraction."
+            )
         unscored = sorted(self._roster.sites.keys() - self.history.by_client.keys())
         if unscored and self.strategy.site_models:
             found.append(f"These missed the last round, and kept no model: {', '.join(unscored)}.")
