@@ -87,6 +87,7 @@ def _download(name: str) -> Arrays:
     socket.setdefaulttimeout(_STALL_SECONDS)
     try:
         with FileLock(cache / f"{name}.lock", timeout=_LOCK_SECONDS), redirect_stdout(sys.stderr):
+            _drop_cut_files(cache / _TORCHVISION[name] / "raw")
             train, test = (load(str(cache), train=part, download=True) for part in (True, False))
     except (OSError, RuntimeError, EOFError, HTTPException) as error:
         raise FedskewError(
@@ -105,11 +106,23 @@ def _download(name: str) -> Arrays:
     }
 
 
+def _drop_cut_files(folder: Path) -> None:
+    """torchvision checks what it downloads, but takes any unpacked idx file to be whole."""
+    for path in folder.glob("*-ubyte"):
+        try:
+            _idx_array(path)
+        except InputError:
+            path.unlink()
+
+
 def _read_idx(folder: Path, stem: str) -> NDArray[Any]:
     found = sorted(path for path in folder.glob(f"*{stem}*-ubyte*") if path.is_file())
     if not found:
         raise InputError(f"{folder} has idx files, but no {stem}-idx*-ubyte. It needs all four.")
-    path = found[0]
+    return _idx_array(found[0])
+
+
+def _idx_array(path: Path) -> NDArray[Any]:
     try:
         raw = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
         if raw[:3] != b"\0\0\x08":

@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 from fedskew.lab.partition.spec import Split
 from fedskew_common.base.errors import InputError
-from fedskew_common.stats.arrays import Integers
+from fedskew_common.stats.arrays import Integers, Mask
 
 Shares = NDArray[np.float64]
 
@@ -67,6 +67,58 @@ def top_up(owner: Integers, labels: Integers, liking: Shares, least: int) -> Int
             owner[moved] = client
             sizes[[client, donor]] += len(moved), -len(moved)
     return owner
+
+
+def matched(
+    owner: Integers, labels: Integers, trains: Mask, clients: Integers, least: int
+) -> Integers:
+    """Trade away these clients' test units of classes that they do not train on, where possible.
+
+    `trains` is clients x classes. Every client keeps `least` units, and gets only its own classes.
+    """
+    owner = owner.copy()
+    held = np.zeros(trains.shape, np.int64)
+    np.add.at(held, (owner, labels), 1)
+    waiting = clients.tolist()
+
+    def move(label: int, giver: int, taker: int) -> None:
+        if taker not in waiting:  # It now counts as topped up too.
+            waiting.append(taker)
+        owner[np.argmax((owner == giver) & (labels == label))] = taker
+        held[[giver, taker], label] += -1, 1
+
+    for client in waiting:
+        strays = held[client] * ~trains[client] * trains.any(axis=0)
+        for label in np.repeat(np.arange(len(strays)), strays):
+            if not held[client, label]:  # An earlier trade has passed it on.
+                continue
+            sizes = held.sum(axis=1)
+            taker = int(np.argmax(trains[:, label] * sizes))
+            sizes[[client, taker]] += -1, 1
+            chain = [] if sizes[client] >= least else _chain(client, held, trains, sizes - least)
+            if chain is not None:
+                for step in [(label, client, taker), *chain]:
+                    move(*step)
+    return owner
+
+
+def _chain(
+    client: int, held: Integers, trains: Mask, spare: Integers
+) -> list[tuple[int, int, int]] | None:
+    """The fewest moves (class, giver, taker) that bring `client` someone's spare unit."""
+    chains: dict[int, list[tuple[int, int, int]]] = {client: []}
+    waiting, untried = [client], np.ones(trains.shape[1], bool)
+    for taker in waiting:
+        for label in np.flatnonzero(trains[taker] & untried).tolist():
+            untried[label] = False
+            holders = np.flatnonzero(held[:, label])
+            for giver in holders[np.argsort(-spare[holders], kind="stable")].tolist():
+                if giver not in chains:
+                    chains[giver] = [(label, giver, taker), *chains[taker]]
+                    if spare[giver] > 0:
+                        return chains[giver]
+                    waiting.append(giver)
+    return None
 
 
 def _balanced(alpha: float, clients: int, counts: Integers, rng: np.random.Generator) -> Shares:

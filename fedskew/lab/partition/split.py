@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fedskew.lab.partition.deal import Shares, deal, draw_shares, top_up
+from fedskew.lab.partition.deal import Shares, deal, draw_shares, matched, top_up
 from fedskew.lab.partition.spec import ClientRecord, Manifest, Split
 from fedskew_client.data.contents import Contents, take
 from fedskew_client.data.holdout import units
 from fedskew_client.data.shard import Part, Shard
 from fedskew_common.base.errors import InputError
 from fedskew_common.base.seeds import generator
+from fedskew_common.base.text import listed
 from fedskew_common.stats.arrays import Integers
 from fedskew_common.stats.skew.metrics import niro
 from fedskew_server.federation.patience import MAX_CLIENTS
@@ -54,10 +55,10 @@ def split_data(
         if owners is None:
             raise InputError(f"{source} has no column {split.by!r} to split by.")
         dealt, values = _by_column(data, split, owners)
-        final = dealt
+        final, unmatched = dealt, np.arange(0)
     else:
         values = [None] * (split.clients or 0)
-        dealt, final = _by_draw(data, split, len(values), strata, len(kinds))
+        dealt, final, unmatched = _by_draw(data, split, len(values), strata, len(kinds))
     count = len(values)
     names = [f"client-{at:0{max(2, len(str(count - 1)))}}" for at in range(count)]
     # Shuffled, so that a planted client's name and size do not give it away.
@@ -100,7 +101,7 @@ def split_data(
         hellinger=hellinger.mean(),
         groups=sorted([names[at] for at in np.flatnonzero(turns == turn)] for turn in set(turns)),
         corrupted=[names[at] for at in corrupted],
-        warnings=data.warnings,
+        warnings=data.warnings + _unmatched_warning([names[at] for at in unmatched]),
     )
     rows = {
         name: (np.flatnonzero(final[0] == at), np.flatnonzero(final[1] == at))
@@ -116,6 +117,14 @@ def label_distances(counts: Integers) -> tuple[Shares, Shares]:
     ratio = np.divide(own, pooled, out=np.ones_like(own), where=own > 0)
     kl = np.maximum((own * np.log(ratio)).sum(axis=1), 0)
     return kl, np.sqrt(((np.sqrt(own) - np.sqrt(pooled)) ** 2).sum(axis=1) / 2)
+
+
+def _unmatched_warning(names: list[str]) -> list[str]:
+    text = (
+        "Too few test rows could be spared, so these clients are tested on classes that they do"
+        f" not train on: {listed(names)}. Lower --min-test, or ask for fewer --clients."
+    )
+    return [text] if names else []
 
 
 def _require_fit(data: Shard, split: Split) -> None:
@@ -138,12 +147,17 @@ def _counts(owner: Integers, y: Integers, clients: int, classes: int) -> Integer
 
 def _by_draw(
     data: Shard, split: Split, clients: int, strata: list[Integers], classes: int
-) -> tuple[list[Integers], list[Integers]]:
-    """Each row's client in both parts, as drawn and after topping up. One draw serves both."""
+) -> tuple[list[Integers], list[Integers], Integers]:
+    """Each row's client in both parts, as drawn and after topping up. One draw serves both.
+
+    Last come the topped-up clients that are left with test rows of classes that they lack.
+    """
     sizes = np.bincount(units(strata[0], data.train.groups)[1], minlength=classes)
     shares = draw_shares(split, clients, sizes, generator(split.seed, "shares"))
     holds = np.zeros((clients, classes))
-    dealt, final = [], []
+    dealt: list[Integers] = []
+    final: list[Integers] = []
+    short = unmatched = np.arange(0)
     for name, part, y in zip(("train", "test"), (data.train, data.test), strata, strict=True):
         unit, labels = units(y, part.groups)
         least = getattr(split, f"min_{name}")
@@ -159,13 +173,19 @@ def _by_draw(
         if len(shares) > 1:
             holds += _counts(drawn, labels[order], clients, classes)
         topped = top_up(drawn, labels[order], holds, least)
-        if len(shares) > 1:
+        short = np.union1d(short, topped[topped != drawn])
+        if len(shares) > 1 and name == "train":
             # So that a topped-up client is tested on the classes that it trains on.
             holds += _counts(topped, labels[order], clients, classes)
+        elif len(shares) > 1:
+            trains = _counts(final[0], strata[0], clients, classes) > 0
+            topped = matched(topped, labels[order], trains, short, least)
+            short = np.union1d(short, topped[topped != drawn])
+            unmatched = np.intersect1d(short, topped[~trains[topped, labels[order]]])
         place = np.argsort(order)[unit]
         dealt.append(drawn[place])
         final.append(topped[place])
-    return dealt, final
+    return dealt, final, unmatched
 
 
 def _by_column(

@@ -185,6 +185,17 @@ def test_mnist_is_downloaded_once(downloads, test_data):
     assert load_source("mnist").sha256 == first.sha256 == load_source(test_data / "mnist").sha256
 
 
+@pytest.mark.parametrize("kept", [0, 5000])
+def test_a_download_that_was_interrupted_while_unpacking_goes_on(
+    downloads, test_data, tmp_path, kept
+):
+    downloads.update({path.name: path for path in (test_data / "mnist").iterdir()})
+    whole = load_source("mnist")
+    last = tmp_path / "cache/MNIST/raw/t10k-labels-idx1-ubyte"
+    last.write_bytes(last.read_bytes()[:kept])
+    assert load_source("mnist").sha256 == whole.sha256
+
+
 def test_task_writes_a_file_and_keeps_an_edited_one(tmp_path, table):
     out = tmp_path / "task.toml"
     command = ["task", table, "--label", "y", "--group", "patient", "--class", "fine=well,ok"]

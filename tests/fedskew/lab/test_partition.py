@@ -1,5 +1,7 @@
 """The schemes, in memory."""
 
+import re
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -9,6 +11,7 @@ from fedskew.lab.partition import Split, split_data
 from fedskew.lab.partition.deal import dirichlet
 from fedskew.lab.partition.folder import partition
 from fedskew.lab.partition.split import label_distances
+from fedskew.lab.sources import load_source
 from fedskew_client.data import from_arrays
 from fedskew_client.data.paths import find_shards
 from fedskew_client.data.read import read_shard
@@ -82,6 +85,30 @@ def test_topping_up_is_recorded_and_tests_what_was_trained():
     for client in topped:
         assert (client.topped_up_train, client.topped_up_test) == (10, 5)
         assert set(np.flatnonzero(client.test)) <= set(np.flatnonzero(client.train))
+
+
+def strays(result):
+    """The topped-up clients that are tested on a class that they do not train on."""
+    return [
+        name
+        for name, client in result.manifest.clients.items()
+        if (client.topped_up_train or client.topped_up_test)
+        and set(np.flatnonzero(client.test)) - set(np.flatnonzero(client.train))
+    ]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_test_rows_are_traded_until_they_are_of_the_classes_trained_on(seed):
+    result = split_data(load_source("digits"), Split(alpha=0.05, clients=50, seed=seed))
+    assert (strays(result), result.manifest.warnings) == ([], [])
+    assert counts(result, "test").sum(axis=1).min() == 5
+
+
+def test_clients_whose_classes_have_no_test_rows_to_spare_are_named():
+    result = split_data(load_source("digits"), Split(alpha=0.001, clients=80))
+    (warning,) = result.manifest.warnings
+    assert re.findall(r"client-\d+", warning) == strays(result) != []
+    assert "--min-test" in warning
 
 
 def test_iid_is_a_shuffle_into_equal_parts():
