@@ -71,6 +71,10 @@ def inspect(
             leaves, _ = gate.respond(Describe(setup=setup), {})
         except Refusal as refusal:
             raise InputError(f"This site would refuse every job: {refusal}.") from None
+        try:
+            site.learner.rehearse(setup)
+        except Refusal as refusal:
+            raise InputError(f"This site could not train and predict: {refusal}.") from None
         if policy.allows(shard.task.labels.sums_disclose):
             sums = dict(gate.respond(SumLabels(setup=setup), {})[0])["sums"]
     strata, names = shard.task.labels.strata(np.concatenate([shard.train.y, shard.test.y]))

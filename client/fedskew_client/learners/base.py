@@ -32,6 +32,10 @@ class Learner(ABC):
         """The model's name and layout, once it has been tried on the site's rows."""
 
     @abstractmethod
+    def rehearse(self, setup: Setup) -> None:
+        """Refuse a described model that would fail later on, in training or in prediction."""
+
+    @abstractmethod
     def versions(self) -> dict[str, str]: ...
 
     @abstractmethod

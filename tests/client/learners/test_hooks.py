@@ -1,11 +1,13 @@
 """Each strategy's client half, on a few weights, against numbers worked by hand."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
 from torch import nn
+from torch.nn.utils.parametrizations import spectral_norm
 
 from fedskew_client.learners.torch.batches import Examples, Inputs
 from fedskew_client.learners.torch.hooks import find_hook
@@ -104,6 +106,52 @@ def test_fedbn_keeps_only_its_normalisation_layers():
     scored = find_hook("fedbn")(model(), state=trained.state)
     scored.before_evaluation()
     assert scored.model[1].running_mean.tolist() == pytest.approx([1, 2])
+
+
+class OwnRMSNorm(nn.Module):
+    def __init__(self, width):
+        super().__init__()
+        self.weight = nn.Parameter(torch.ones(width))
+
+
+@pytest.mark.parametrize(
+    "norm",
+    [
+        nn.InstanceNorm1d(2, affine=True),
+        nn.InstanceNorm2d(2, affine=True, track_running_stats=True),
+        nn.InstanceNorm3d(2, affine=True),
+        nn.SyncBatchNorm(2),
+        nn.GroupNorm(1, 2),
+        nn.LayerNorm(2),
+        nn.RMSNorm(2),
+        OwnRMSNorm(2),
+    ],
+    ids=lambda norm: type(norm).__name__,
+)
+def test_fedbn_keeps_every_kind_of_normalisation(norm):
+    hook = find_hook("fedbn")(nn.Sequential(spectral_norm(nn.Linear(1, 2)), norm))
+    hook.after_training(1, None)
+    assert set(hook.state["own"]) == {f"1.{name}" for name in norm.state_dict()}
+
+
+class OnAppleGpu(torch.Tensor):
+    """Stands in for a tensor on a device that has no float64."""
+
+    @classmethod
+    def __torch_function__(cls, function, types, args=(), kwargs=None):
+        result = super().__torch_function__(function, types, args, kwargs)
+        if function is torch.Tensor.cpu:
+            return result.as_subclass(torch.Tensor)
+        if isinstance(result, cls) and result.dtype == torch.float64:
+            raise TypeError("Cannot convert a MPS Tensor to float64")
+        return result
+
+
+def test_augment_needs_no_float64_on_the_device():
+    site = examples([0, 0, 0, 1])
+    hook = find_hook("augment")(nn.Identity(), {"alpha": 1, "strength": 0.1})
+    hook.before_training(replace(site, labels=site.labels.as_subclass(OnAppleGpu)))
+    assert len(hook.epoch_order(4)) == 4
 
 
 def test_augment_draws_and_changes_only_rare_classes_more():

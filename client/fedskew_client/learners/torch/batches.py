@@ -36,7 +36,8 @@ class Inputs:
     def subset(self, positions: torch.Tensor) -> "Inputs":
         """Some of the rows, with no copy of them."""
         view = copy.copy(self)
-        view._chosen = positions.to(self._home)
+        positions = positions.to(self._home)
+        view._chosen = positions if self._chosen is None else self._chosen[positions]
         return view
 
     def batches(

@@ -11,7 +11,7 @@ from torch import nn
 
 from fedskew_client.data.shard import Part
 from fedskew_client.learners.base import Learner, Records
-from fedskew_client.learners.torch import loaders, training
+from fedskew_client.learners.torch import loaders, training, trial
 from fedskew_client.learners.torch.batches import Examples, Inputs
 from fedskew_client.learners.torch.compressor import Compressor
 from fedskew_client.learners.torch.devices import (
@@ -20,12 +20,12 @@ from fedskew_client.learners.torch.devices import (
     device_for_worker,
     make_repeatable,
 )
+from fedskew_client.learners.torch.failures import explained
 from fedskew_client.learners.torch.hooks import find_hook
 from fedskew_client.learners.torch.hooks.base import Hook
 from fedskew_client.learners.torch.kept import Recipe, forget_model, model_with
 from fedskew_client.learners.torch.models import (
     build_model,
-    check_model,
     frozen_weights,
     layout_of,
     model_name,
@@ -41,6 +41,7 @@ from fedskew_common.models.weights import Layout, SavedModel, Weights, weights_s
 from fedskew_common.queries.base import Setup
 from fedskew_common.queries.models import Evaluate, Initialize, ListFrozen, Train, Trained
 from fedskew_common.stats.arrays import Integers
+from fedskew_common.stats.scaling import ColumnSums, Scaling
 from fedskew_common.task.scores import Scores
 from fedskew_common.task.targets.base import Labels
 
@@ -71,8 +72,24 @@ class TorchLearner(Learner):
         name, model = model_name(setup.model, task), self._built(setup, 0)
         inputs = self._inputs_of(self.site, self.site.shard.train)
         _, rows = next(inputs.batches(torch.tensor([0, 0]), 2, None))
-        check_model(name, model, rows, task)
+        trial.check_model(name, model, rows, task)
         return name, layout_of(model)
+
+    def rehearse(self, setup: Setup) -> None:
+        task, part = self.site.task_for(setup), self.site.shard.train
+        scaling = None
+        if task.kind == "table":
+            scaling = Scaling.pooled(
+                [ColumnSums.of(np.asarray(part.x)[:, : task.numeric_features])]
+            )
+        objective = find_objective(task.target)(Scaling.pooled([task.labels.sums(part.y)]))
+        chosen = torch.arange(trial.REHEARSED_ROWS) % len(part)
+        inputs = self._inputs_of(self.site, part).subset(chosen)
+        labels = objective.labels(part.y)[chosen].to(self._device)
+        name, model = model_name(setup.model, task), self._built(setup, 0).to(self._device)
+        trial.rehearse(
+            name, model, Examples(inputs, labels, task.outputs, scaling), objective, task
+        )
 
     def initialize(self, request: Initialize) -> Weights:
         return weights_of(self._built(request.setup, request.seed))
@@ -90,7 +107,7 @@ class TorchLearner(Learner):
         steps, loss = training.train(hook, examples, objective, request.local, request.seed)
         if frozen and weights_sha256(frozen_weights(hook.model)) != before:
             forget_model()
-            raise Refusal("its model changes parameters that are frozen; make those buffers")
+            raise Refusal(trial.THAWED)
         if request.half and hook.keeps_state:
             self._runs.save(request.half, hook.state)
         arrays = {
@@ -144,7 +161,8 @@ class TorchLearner(Learner):
             self._device,
             builds_frozen=setup.frozen_seed is not None and "frozen" not in received,
         )
-        model = model_with(recipe, received.get("frozen", {}) | received.get("model", {}))
+        with explained(f"its model {recipe.name!r} cannot be given its weights"):
+            model = model_with(recipe, received.get("frozen", {}) | received.get("model", {}))
         if request.half is None:
             return Hook(model)
         hook = find_hook(request.half.hook)

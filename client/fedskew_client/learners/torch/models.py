@@ -1,9 +1,7 @@
 """The models that a job can name: the built-in ones, and those that the site has registered."""
 
+import copy
 import inspect
-import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -12,12 +10,11 @@ from torch import nn
 
 from fedskew_client.learners.torch.architectures import BUILT_IN
 from fedskew_client.learners.torch.devices import seed_torch
+from fedskew_client.learners.torch.failures import explained
 from fedskew_client.refusal import Refusal
 from fedskew_common.base.plugins import find_plugins, load_plugin
 from fedskew_common.models.weights import Layout, Tensor, Weights
 from fedskew_common.task.schema import Task
-
-log = logging.getLogger(__name__)
 
 _LENET_SIZES = ((28, 28), (32, 32))
 
@@ -33,30 +30,25 @@ def model_name(wish: str, task: Task) -> str:
 def build_model(name: str, task: Task, seed: int = 0) -> nn.Module:
     """On the CPU, so that a seed gives the same weights whatever device trains them."""
     if name not in BUILT_IN:
-        return _taking_float32(_own_model(name, task, seed))
+        return _unsqueezed(_taking_float32(_own_model(name, task, seed)), task.outputs)
     seed_torch(seed)
-    return BUILT_IN[name](task)
+    with explained(f"its model {name!r} cannot be built"):
+        return BUILT_IN[name](task)
 
 
-def check_model(name: str, model: nn.Module, rows: torch.Tensor, task: Task) -> None:
-    """Try it on a few rows, so that a misfit stops a job at its start and says why."""
-    with _scrubbed("its models cannot be listed"):
-        shadowed = name in BUILT_IN and name in find_plugins("models")
-    if shadowed:
-        raise Refusal(f"its own model {name!r} has the name of a built-in one; rename it")
-    if not any(parameter.requires_grad for parameter in model.parameters()):
-        raise Refusal(f"its model {name!r} has no parameters to train")
-    with _scrubbed(f"its model {name!r} fails on rows of shape {tuple(rows.shape[1:])}"):
-        logits = model.eval()(rows.cpu())
-    if not isinstance(logits, torch.Tensor):
-        gives = f"a {type(logits).__name__}"
-    elif logits.shape != (len(rows), task.outputs):
-        gives = f"shape {tuple(logits.shape)} for {len(rows)} rows"
-    else:
-        return
-    wanted = f"logits, {task.outputs} a row, one for each class"
-    wanted = wanted if task.classes else f"shape (rows, {task.outputs})"
-    raise Refusal(f"its model {name!r} gives {gives}; it must give a tensor of {wanted}")
+def _unsqueezed(model: nn.Module, width: int) -> nn.Module:
+    """Puts back what a last `.squeeze()` takes from a single row, or from a single output."""
+
+    def restore(_: nn.Module, inputs: tuple[torch.Tensor], outputs: Any) -> Any:
+        rows = len(inputs[0])
+        squeezed = torch.is_tensor(outputs) and outputs.dim() < 2 and 1 in (rows, width)
+        return (
+            outputs.reshape(rows, width) if squeezed and outputs.numel() == rows * width else None
+        )
+
+    if not isinstance(model, torch.jit.ScriptModule):  # Those take no hooks.
+        model.register_forward_hook(restore)
+    return model
 
 
 def _taking_float32(model: nn.Module) -> nn.Module:
@@ -73,34 +65,31 @@ def _taking_float32(model: nn.Module) -> nn.Module:
 
 
 def _own_model(name: str, task: Task, seed: int) -> nn.Module:
-    with _scrubbed("its models cannot be listed"):
+    with explained("its models cannot be listed"):
         registered = find_plugins("models")
     if name not in registered:
         raise Refusal(
             f"it has no model {name!r} (it has {', '.join([*BUILT_IN, *registered])}); install the"
             " model's package there, or set FEDSKEW_MODELS"
         )
-    with _scrubbed(f"its model {name!r} cannot be imported"):
+    with explained(f"its model {name!r} cannot be imported"):
         build = load_plugin(registered[name])
     if isinstance(build, nn.Module):
         raise Refusal(f"its model {name!r} is already built; register its class, or a function")
     # After the import, which may draw random numbers, but only the first time.
     seed_torch(seed)
-    with _scrubbed(f"its model {name!r} cannot be built"):
+    with explained(f"its model {name!r} cannot be built"):
         model = build(task=task) if "task" in inspect.signature(build).parameters else build()
     if not isinstance(model, nn.Module):
         raise Refusal(f"its model {name!r} is a {type(model).__name__}, not a torch.nn.Module")
     return model
 
 
-@contextmanager
-def _scrubbed(what: str) -> Iterator[None]:
-    """The text of a plug-in's error may quote data or paths, so only the site's log has it."""
-    try:
-        yield
-    except Exception as error:
-        log.exception("%s", what)
-        raise Refusal(f"{what} ({type(error.__cause__ or error).__name__}); see its log") from error
+def copy_of(model: nn.Module) -> nn.Module:
+    """deepcopy refuses a tensor that a layer has computed and kept, as `weight_norm` does."""
+    kept = [value for layer in model.modules() for value in vars(layer).values()]
+    computed = [value for value in kept if torch.is_tensor(value) and not value.is_leaf]
+    return copy.deepcopy(model, {id(value): value.detach().clone() for value in computed})
 
 
 def layout_of(model: nn.Module) -> Layout:

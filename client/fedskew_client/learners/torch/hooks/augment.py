@@ -10,11 +10,11 @@ from fedskew_client.learners.torch.objectives.base import Criterion
 
 class Augment(Hook):
     def before_training(self, examples: Examples) -> None:
-        counts = examples.class_counts().double()
+        counts = examples.class_counts().cpu().double()  # Apple's GPUs have no float64.
         mean = counts.sum() / counts.count_nonzero()
-        self._rare = counts < mean
+        self._rare = (counts < mean).to(examples.labels.device)
         boost = (mean / counts.clamp(min=1)).clamp(min=1) ** float(self.params["alpha"])
-        self._chances = boost[examples.labels].cpu()
+        self._chances = boost[examples.labels.cpu()]
         self._numbers = len(examples.scaling.mean) if examples.scaling else None
 
     def epoch_order(self, rows: int) -> torch.Tensor:
