@@ -14,6 +14,7 @@ services:
     build:
       args:
         TORCH_BACKEND: ${FEDSKEW_CUDA_BACKEND:-}
+        SYSTEM_PACKAGES: gcc libc6-dev
   client-00: *gpu
   client-01: *gpu
   client-02: *gpu

@@ -17,7 +17,10 @@ RUN --mount=type=secret,id=build-ca \
 FROM base AS lists
 COPY pyproject.toml constraints.txt /lists/
 WORKDIR /lists
-RUN grep -E '^(torch|triton|nvidia-|cuda-|numpy=|pillow=)' constraints.txt > torch.txt \
+# The pinned CUDA packages are those of the index's torch. Another CUDA's build names its own.
+ARG TORCH_BACKEND=cpu
+RUN case "$TORCH_BACKEND" in cu*) sed -i -E '/^(nvidia|cuda)-/d' constraints.txt ;; esac \
+    && grep -E '^(torch|triton|nvidia-|cuda-|numpy=|pillow=)' constraints.txt > torch.txt \
     && python -c "import tomllib; \
 print(*tomllib.load(open('pyproject.toml', 'rb'))['project']['dependencies'], sep='\n')" > needs.txt
 
@@ -41,6 +44,11 @@ ENTRYPOINT ["fedskew", "server", "--grpc", "0.0.0.0:9092", "--http", "0.0.0.0:80
 
 
 FROM base AS client
+# Debian packages. On a GPU, torch runs some operations through Triton, which needs a C compiler.
+ARG SYSTEM_PACKAGES=
+RUN [ -z "$SYSTEM_PACKAGES" ] || { apt-get update \
+    && apt-get install --yes --no-install-recommends $SYSTEM_PACKAGES \
+    && rm -rf /var/lib/apt/lists/*; }
 # uv's name for a build of torch: cpu, cu126, ... Empty takes the package index's, which has CUDA.
 ARG TORCH_BACKEND=cpu
 COPY --from=lists /lists/torch.txt /opt/

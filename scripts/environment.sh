@@ -8,7 +8,7 @@ environment() {
     if [[ ! -f $venv/pyvenv.cfg ]]; then
         echo "Making the environment in $venv. This downloads torch, once." >&2
         if command -v uv >/dev/null; then
-            uv venv --quiet --python '>=3.11' "$venv"
+            uv venv --quiet --python '>=3.11,<3.15' "$venv"
         else
             python=$(find_python)
             "$python" -m venv "$venv" || { rm -rf "$venv" && return 1; }
@@ -23,12 +23,12 @@ environment() {
 
 find_python() {
     local name
-    for name in python3 python python3.13 python3.12 python3.11; do
-        if "$name" -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null; then
+    for name in python3 python python3.14 python3.13 python3.12 python3.11; do
+        if "$name" -c 'import sys; sys.exit(not (3, 11) <= sys.version_info < (3, 15))' 2>/dev/null; then
             echo "$name"
             return
         fi
     done
-    echo "fedskew needs Python 3.11 or later. Install it, or uv, which can fetch one." >&2
+    echo "fedskew needs Python 3.11 to 3.14. Install it, or uv, which can fetch one." >&2
     return 1
 }

@@ -1,9 +1,14 @@
 """The deployment files, checked by the tools that read them."""
 
+import re
+import shutil
+import subprocess
 import sys
 import tomllib
 
+import pytest
 from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
 from tests.deploy.stack import ROOT, Stack, require, require_compose, run
@@ -36,6 +41,7 @@ def test_the_gpu_file_gives_every_client_the_gpu_under_another_tag():
         assert (device["driver"], device["capabilities"]) == ("nvidia", ["gpu"])
         assert gpu[name]["command"] == [*plain[name]["command"], "--device", "cuda"]
         assert gpu[name]["image"] == gpu["init"]["image"] != plain[name]["image"]
+    assert "gcc" in gpu["init"]["build"]["args"]["SYSTEM_PACKAGES"].split()
     for services in (plain, gpu):
         built = [service["image"] for service in services.values() if "build" in service]
         assert len(built) == len(set(built)) == 2
@@ -46,6 +52,25 @@ def test_a_server_opens_only_port_443_to_the_world():
     services = Stack("deploy/server/compose.yml", host="fl.example.test").config()
     ports = [port for service in services.values() for port in service["ports"]]
     assert [port["published"] for port in ports if port.get("host_ip") != "127.0.0.1"] == ["443"]
+
+
+@pytest.mark.parametrize(("backend", "pinned"), [("", True), ("cpu", True), ("cu126", False)])
+def test_an_image_for_another_cuda_is_not_held_to_the_pinned_one(backend, pinned, tmp_path):
+    stage = (ROOT / "docker/Dockerfile").read_text().split(" AS lists\n")[1].split("\nFROM ")[0]
+    for name in ("pyproject.toml", "constraints.txt"):
+        shutil.copy(ROOT / name, tmp_path)
+    command = f"TORCH_BACKEND={backend}; python() {{ '{sys.executable}' \"$@\"; }}; "
+    subprocess.run(["sh", "-c", command + stage.split("\nRUN ")[1]], cwd=tmp_path, check=True)
+    for name in ("torch.txt", "constraints.txt"):
+        pins = (tmp_path / name).read_text()
+        assert "\ntorch==" in pins
+        assert bool(re.search("^(nvidia|cuda)-", pins, re.MULTILINE)) == pinned
+
+
+def test_the_project_admits_only_pythons_that_the_pins_have_wheels_for():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    admitted = SpecifierSet(project["requires-python"]).filter(f"3.{n}" for n in range(9, 20))
+    assert list(admitted) == ["3.11", "3.12", "3.13", "3.14"]
 
 
 def test_constraints_pin_every_dependency():
