@@ -46,7 +46,7 @@ def run_on_ray(
                 f"No node of the cluster has {workers} CPUs{' and a GPU' * gpus}, which each cell"
                 " takes. Add one, or change --workers or --device."
             )
-        device = "cuda" if gpus else "cpu" if device == "auto" else device
+        device = "cpu" if device == "auto" and not gpus else device
         task = ray.remote(
             num_cpus=workers, num_gpus=int(gpus), max_retries=RETRIES, retry_exceptions=True
         )(_run_cell)
