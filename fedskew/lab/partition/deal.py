@@ -89,7 +89,7 @@ def matched(
 
     for client in waiting:
         strays = held[client] * ~trains[client] * trains.any(axis=0)
-        for label in np.repeat(np.arange(len(strays)), strays):
+        for label in np.repeat(np.arange(len(strays)), strays).tolist():
             if not held[client, label]:  # An earlier trade has passed it on.
                 continue
             sizes = held.sum(axis=1)
