@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from fedskew_client.data.features import numeric_features
 from fedskew_client.data.shard import Part
 from fedskew_client.learners.base import Learner, Records
 from fedskew_client.learners.torch import loaders, training, trial
@@ -80,7 +81,7 @@ class TorchLearner(Learner):
         scaling = None
         if task.kind == "table":
             scaling = Scaling.pooled(
-                [ColumnSums.of(np.asarray(part.x)[:, : task.numeric_features])]
+                [ColumnSums.of(numeric_features(part.x, task.numeric_features))]
             )
         objective = find_objective(task.target)(Scaling.pooled([task.labels.sums(part.y)]))
         chosen = torch.arange(trial.REHEARSED_ROWS) % len(part)
