@@ -16,7 +16,7 @@ from fedskew_server.strategies import STRATEGIES
 HELLO = {"version", "device", "instance", "probe", "abilities"}
 DESCRIPTION = {
     *("name", "device", "versions", "task", "model", "layout"),
-    *("train_rows", "test_rows", "test_groups", "concentration", "column_sums"),
+    *("train_rows", "test_rows", "test_groups", "concentration", "column_sums", "seal"),
 }
 TRAINED = {"rows", "steps", "loss", "seconds"}
 SCORES = {"rows", "accuracy", "balanced_accuracy", "f1", "kappa", "auroc", "loss", "noise_scale"}

@@ -9,6 +9,7 @@ from pydantic import ValidationError
 
 from fedskew_client.guard.noise import noisy_scores
 from fedskew_client.guard.policy import ALL, Policy
+from fedskew_client.guard.seal import require_unchanged
 from fedskew_client.learners.base import Records
 from fedskew_client.queries import known_disclosures, known_jobs, responders
 from fedskew_client.queries.base import Responder
@@ -63,6 +64,10 @@ class Gate:
         self._require_allowed(request, responder)
         request = responder.admit(request)
         if isinstance(request, JobQuery):
+            if request.seal:
+                require_unchanged(site, request.seal)
+                # Or a question that is repeated in another job would spend privacy budget anew.
+                request = request.model_copy(update={"seal": None})
             policy.require_rows(len(site.shard.train), len(site.shard.test))
 
         def answer() -> tuple[Schema, Records]:

@@ -5,6 +5,7 @@ from typing import ClassVar
 
 import numpy as np
 
+from fedskew_client.guard.seal import new_seal
 from fedskew_client.learners.base import Records
 from fedskew_client.queries.base import Responder
 from fedskew_client.refusal import Refusal
@@ -46,7 +47,8 @@ class DescribingData(Responder[DescribeData]):
     under_noise = "exempt"
 
     def admit(self, request: DescribeData) -> DescribeData:
-        self.site.refresh()
+        if not request.seal:  # With one, the job is under way.
+            self.site.refresh()
         return request
 
     def answer(self, request: DescribeData, received: Records) -> tuple[Outline, Records]:
@@ -65,6 +67,7 @@ class DescribingData(Responder[DescribeData]):
             column_sums=ColumnSums.of(np.asarray(x)[:, : task.numeric_features])
             if is_table
             else None,
+            seal=new_seal(self.site) if request.wants_seal else None,
         )
         return outline, {}
 

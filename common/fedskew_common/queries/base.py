@@ -79,6 +79,8 @@ class JobQuery(Query):
     """Those that ask it, by the names that a policy uses."""
 
     setup: Setup
+    seal: ShortText | None = added(None)
+    """What the site gave as the job began. It refuses if its task or shard has changed since."""
 
 
 class Done(Reply):

@@ -5,7 +5,7 @@ from typing import ClassVar
 from pydantic import Field
 
 from fedskew_common.base.names import Name
-from fedskew_common.base.schema import Count, Fraction, Schema, Word
+from fedskew_common.base.schema import Count, Fraction, Schema, Word, added
 from fedskew_common.models.weights import Layout
 from fedskew_common.queries.base import JobQuery, Query, Reply, ShortText
 from fedskew_common.stats.scaling import ColumnSums
@@ -41,6 +41,11 @@ class Abilities(Reply):
     allows: list[Word] = Field([], max_length=256)
     """The disclosures that are off by default, and that this site allows."""
 
+    @property
+    def seals(self) -> bool:
+        """Seals came in the same release as this query."""
+        return DescribeData.message_type in self.queries
+
 
 class ListAbilities(Query):
     message_type = "query.abilities"
@@ -59,6 +64,8 @@ class Outline(Identity):
     concentration: Fraction | None
     """The site's term of NIRo's label part, unless it withholds it or has no classes."""
     column_sums: ColumnSums | None = None
+    seal: ShortText | None = added(None)
+    """Lets the site know its task and shard again. To anyone else it is a random number."""
 
 
 class DescribeData(JobQuery):
@@ -68,6 +75,8 @@ class DescribeData(JobQuery):
     reply: ClassVar[type[Schema]] = Outline
     discloses: ClassVar[tuple[Disclosure, ...]] = (IDENTITY, OUTLINE, LABEL_NUMBER, COLUMN_SUMS)
     reply_bytes = 16 * 2**20
+
+    wants_seal: bool = added(False)
 
 
 class Description(Outline):

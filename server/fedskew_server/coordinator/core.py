@@ -52,7 +52,7 @@ class Core:
         self.store = Store(self._database, state / "jobs")
         self.uploads = Uploads(state / "uploads")
         self.counters = Counters()
-        self.grid = Mailbox(spool, grace)
+        self.grid = Mailbox(spool, grace, self.members.names)
         self.streams = StreamServer(self.grid, self.members, self.counters)
         self.runner = Runner(self.grid, self.store, self.uploads, self.counters, state / "reserve")
         self.public_addresses: list[str] = []

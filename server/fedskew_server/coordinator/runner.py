@@ -9,7 +9,8 @@ from pathlib import Path
 from fedskew_common.base.errors import FedskewError
 from fedskew_server.coordinator.metrics import Counters
 from fedskew_server.federation.calls import MissCause
-from fedskew_server.federation.federation import Cancelled, Federation
+from fedskew_server.federation.courier import Cancelled
+from fedskew_server.federation.federation import Federation
 from fedskew_server.grid.fleet import Fleet
 from fedskew_server.jobs.protocol import Assignment, Event, run_to_end
 from fedskew_server.jobs.registry import check_spec, find_kind

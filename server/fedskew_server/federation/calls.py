@@ -60,6 +60,23 @@ class Answer:
     arrays: dict[str, Weights]
     upload_bytes: int
     download_bytes: int
+    process: str = ""
+    """Which run of the client gave it."""
+
+
+@dataclass
+class Binding:
+    """Holds a site to the task and shard with which it joined a job."""
+
+    describe: Call
+    """Asks it to describe itself again."""
+    changed: Callable[[Any], str | None]
+    """Why that description is not the one that was enrolled."""
+    seal: str | None
+    process: str | None
+    """The run of the client that was last compared."""
+    problem: str | None = None
+    """What that comparison found."""
 
 
 class Miss(Exception):

@@ -17,13 +17,11 @@ from fedskew_common.task.schema import Task
 from fedskew_common.task.targets import DEFAULT_TARGET
 from fedskew_server.federation.calls import Call, list_reasons, upgrade_to
 from fedskew_server.federation.federation import Federation
-from fedskew_server.federation.roster import Enrolled, Roster
+from fedskew_server.federation.roster import NO_MODEL, Enrolled, Roster, differing_keys
 from fedskew_server.federation.sums import Sums
 from fedskew_server.jobs.spec import ModelSpec
 
 T = TypeVar("T")
-
-NO_MODEL = "none"
 
 
 def enrol(federation: Federation, job: str, least: int = 1) -> Roster:
@@ -47,10 +45,12 @@ def label_scaling(sums: Sums) -> Scaling | None:
 
 def _enrol(federation: Federation, request: DescribeData, least: int) -> Roster:
     least = max(least, federation.patience.min_clients or 0)
+    federation.bind({})  # An earlier phase of the job may have enrolled them.
+    processes: dict[str, str] = {}
 
     def first_round() -> tuple[list[str], dict[str, Outline]]:
         names = federation.gather(least)
-        return names, _describe(federation, names, request, least)
+        return names, _describe(federation, names, request, least, processes)
 
     names, described = federation.insist(first_round)
     warnings = []
@@ -59,7 +59,8 @@ def _enrol(federation: Federation, request: DescribeData, least: int) -> Roster:
         # Sites that know classes by number only may each lack the last ones.
         setup = request.setup.model_copy(update={"classes": max(counts)})
         request = request.model_copy(update={"setup": setup})
-        described = federation.insist(partial(_describe, federation, [*described], request, least))
+        again = partial(_describe, federation, [*described], request, least, processes)
+        described = federation.insist(again)
         if counts[max(counts)] == 1:
             warnings.append(f"Only one client holds class {max(counts) - 1}. Is that intended?")
     task, model, layout = _agree(federation, names, described)
@@ -67,7 +68,7 @@ def _enrol(federation: Federation, request: DescribeData, least: int) -> Roster:
     if len(described) < least:
         raise JobError(
             f"Only {len(described)} of {len(names)} clients can take part, and {least} must"
-            f" ({list_reasons(federation.missing)})."
+            f" ({list_reasons(federation.missing)}). Mend those, or start a job that needs fewer."
         )
     sums = [d.column_sums for d in described.values() if d.column_sums]
     scaling = Scaling.pooled(sums) if sums else None
@@ -77,14 +78,16 @@ def _enrol(federation: Federation, request: DescribeData, least: int) -> Roster:
             f"{len(others)} clients, such as {others[0]}, do not run the server's fedskew"
             f" {__version__}. Results may differ between versions."
         )
-    return Roster(
-        sites={n: Enrolled.model_validate(d, from_attributes=True) for n, d in described.items()},
+    roster = Roster(
+        sites={n: Enrolled.of(d) for n, d in described.items()},
         setup=request.setup.model_copy(update={"model": model, "scaling": scaling}),
         task=task,
         layout=layout,
         versions=versions | {"fedskew": __version__},
         warnings=warnings,
     )
+    roster.bind(federation, processes)
+    return roster
 
 
 def _agree(
@@ -113,15 +116,24 @@ def _agree(
 
 
 def _describe(
-    federation: Federation, names: list[str], request: DescribeData, least: int
+    federation: Federation,
+    names: list[str],
+    request: DescribeData,
+    least: int,
+    processes: dict[str, str],
 ) -> dict[str, Outline]:
+    """Notes in `processes` which run of each client answered."""
+    sealing = [name for name, able in federation.abilities(names).items() if able.seals]
+    sealed = request.model_copy(update={"wants_seal": True})
     calls = dict.fromkeys(names, Call(request, check=_check_description))
+    calls |= dict.fromkeys(sealing, Call(sealed, check=_check_description))
     described: dict[str, Outline] = {}
     for answer in federation.ask(calls, max(least, federation.quorum_of(len(names)))):
         # Equal tasks and layouts are kept once, however many clients send them.
         first = next(iter(described.values()), answer.body)
         same = {k: v for k, v in first if k in ("task", "layout") and v == getattr(answer.body, k)}
         described[answer.client] = answer.body.model_copy(update=same)
+        processes[answer.client] = answer.process
     return described
 
 
@@ -180,10 +192,9 @@ def _commonest(values: list[T]) -> T:
 
 
 def _difference(task: Task, majority: Task) -> str:
-    parts = [key for key in Task.model_fields if getattr(task, key) != getattr(majority, key)]
-    if not parts:
+    if not (keys := differing_keys(task, majority)):
         return "its model differs from the other clients'; install the same version of it"
     return (
-        f"its task differs from the other clients' in {', '.join(parts)}; give every site one task"
+        f"its task differs from the other clients' in {keys}; give every site one task"
         " file, from `fedskew task`"
     )

@@ -6,24 +6,22 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import TypeVar
-
-from flwr.app import ArrayRecord, Message
 
 from fedskew_common.base.errors import JobError
 from fedskew_common.queries.introduction import FIRST_QUERIES, Abilities, Identify, ListAbilities
 from fedskew_common.wire.flower_internals import allow_messages
-from fedskew_common.wire.records import pack, to_record
 from fedskew_server.federation.calls import (
     Answer,
     BelowQuorum,
+    Binding,
     Call,
     Miss,
     MissCause,
     list_reasons,
     upgrade_to,
 )
+from fedskew_server.federation.courier import REVOKED, Courier
 from fedskew_server.federation.patience import Patience
 from fedskew_server.federation.sums import Sums, Term, Terms
 from fedskew_server.grid.fleet import Fleet, Node
@@ -34,18 +32,6 @@ _POLL_SECONDS = 0.1
 _NOT_CONNECTED = Miss("absent", "it is not connected")
 
 log = logging.getLogger(__name__)
-
-
-class Cancelled(Exception):
-    """The job was cancelled, or the server is stopping."""
-
-
-@dataclass(frozen=True)
-class _Sent:
-    call: Call
-    node: int
-    message_id: str
-    array_bytes: int
 
 
 class Federation:
@@ -63,7 +49,7 @@ class Federation:
         """Why each client that missed a request last did so."""
         self.causes: dict[str, MissCause] = {}
         self._fleet = fleet
-        self._cancelled = cancelled or threading.Event()
+        self._courier = Courier(fleet, cancelled or threading.Event(), patience.deadline)
         self._on_miss = on_miss
         self._on_wait = on_wait
         self._introduced: dict[int, Node] = {}
@@ -78,14 +64,16 @@ class Federation:
         """
         least = 0 if optional else self.quorum_of(len(calls)) if least is None else least
         nodes, misses = self._able(calls)
-        answered = 0
+        answered, courier = 0, self._courier
         if len(nodes) >= least:
-            deadline = time.monotonic() + self.patience.deadline
-            pending = self._push(nodes, calls)
+            misses |= courier.changed(nodes, courier.deadline())
+            nodes = {name: node for name, node in nodes.items() if name not in misses}
+        if len(nodes) >= least:
+            deadline, pending = courier.deadline(), courier.push(nodes, calls)
             try:
                 for name in nodes:
                     try:
-                        answer = self._answer(name, pending[name], deadline)
+                        answer = courier.answer(name, pending[name], deadline)
                     except Miss as miss:
                         # A copy, as the traceback would keep the bad reply in memory.
                         misses[name] = Miss(miss.cause, str(miss))
@@ -93,7 +81,7 @@ class Federation:
                     answered += 1
                     yield answer
             finally:
-                self._fleet.withdraw(sent.message_id for sent in pending.values())
+                courier.withdraw(pending.values())
         for name in [] if optional else sorted(misses):
             self.leave_out(name, str(misses[name]), misses[name].cause)
         if answered < least:
@@ -133,7 +121,7 @@ class Federation:
                         " resume the job, or start one with a lower quorum or a longer deadline."
                     ) from error
                 self.missing = known  # The failed attempt counts for nothing.
-                self._sleep(min(pause, give_up - time.monotonic()))
+                self._courier.sleep(min(pause, give_up - time.monotonic()))
                 pause = min(2 * pause, 5)
 
     def gather(self, least: int) -> list[str]:
@@ -151,7 +139,7 @@ class Federation:
                     f"{_connected(len(nodes))}, and this job needs {wanted}{others}."
                     f" {self._fleet.remedy}"
                 )
-            self._sleep(_POLL_SECONDS)
+            self._courier.sleep(_POLL_SECONDS)
         return sorted(nodes)
 
     def present(self) -> set[str]:
@@ -164,14 +152,14 @@ class Federation:
             found = {name: n.abilities for name, n in self._nodes().items() if name in wanted}
             if None not in found.values():
                 return {name: abilities for name in sorted(found) if (abilities := found[name])}
-            self._sleep(_POLL_SECONDS)
+            self._courier.sleep(_POLL_SECONDS)
 
     def quorum_of(self, asked: int) -> int:
         return max(math.ceil(round(self.patience.quorum * asked, 9)), 1)
 
     def require_quorum(self, clients: list[str]) -> None:
         """Raise BelowQuorum unless enough of them are present."""
-        absent = dict.fromkeys(set(clients) - self.present(), _NOT_CONNECTED)
+        absent = self._absent(set(clients) - self.present())
         if len(clients) - len(absent) < (least := self.quorum_of(len(clients))):
             raise BelowQuorum.of(len(clients), least, absent)
 
@@ -180,19 +168,25 @@ class Federation:
         self.causes[client] = cause
         self._on_miss(client, cause, reason)
 
-    def _able(self, calls: Mapping[str, Call]) -> tuple[dict[str, int], dict[str, Miss]]:
+    def bind(self, bindings: Mapping[str, Binding]) -> None:
+        """From now on, these sites count only while they hold what they were enrolled with."""
+        self._courier.bindings = dict(bindings)
+
+    def _absent(self, clients: set[str]) -> dict[str, Miss]:
+        revoked = dict.fromkeys(self._fleet.revoked(clients), Miss("refused", REVOKED))
+        return dict.fromkeys(clients, _NOT_CONNECTED) | revoked
+
+    def _able(self, calls: Mapping[str, Call]) -> tuple[dict[str, Node], dict[str, Miss]]:
         """The nodes that can answer, and why the others cannot. 0.1.0 would not even refuse."""
         newer = {n for n, call in calls.items() if call.request.message_type not in FIRST_QUERIES}
         abilities, nodes = self.abilities(newer) if newer else {}, self._nodes()
-        able, misses = {}, {}
-        for name in sorted(calls):
+        able, misses = {}, self._absent((calls.keys() - nodes) | (newer - abilities.keys()))
+        for name in sorted(calls.keys() - misses):
             request = calls[name].request
-            if name not in nodes or (name in newer and name not in abilities):
-                misses[name] = _NOT_CONNECTED
-            elif name in newer and request.message_type not in abilities[name].queries:
+            if name in newer and request.message_type not in abilities[name].queries:
                 misses[name] = Miss("refused", upgrade_to(request.since))
             else:
-                able[name] = nodes[name].id
+                able[name] = nodes[name]
         return able, misses
 
     def _nodes(self) -> dict[str, Node]:
@@ -200,75 +194,29 @@ class Federation:
         nameless = {node.id for node in online if node.name is None}
         # A node that comes back is asked anew, in case it had failed to answer.
         self._introduced = {k: node for k, node in self._introduced.items() if k in nameless}
-        self._introduce({f"node {k}": k for k in sorted(nameless - self._introduced.keys())})
+        self._introduce({f"node {k}": Node(k) for k in sorted(nameless - self._introduced.keys())})
         # Of two with one name the earlier counts, so a restarted site takes over once it is gone.
         nodes = [*online, *reversed(self._introduced.values())]
         return {node.name: node for node in nodes if node.name}
 
-    def _introduce(self, nodes: dict[str, int]) -> None:
-        deadline = time.monotonic() + self.patience.deadline
+    def _introduce(self, nodes: dict[str, Node]) -> None:
+        deadline = self._courier.deadline()
         identities, abilities = (
-            self._push(nodes, dict.fromkeys(nodes, Call(query)))
+            self._courier.push(nodes, dict.fromkeys(nodes, Call(query)))
             for query in (Identify(), ListAbilities())
         )
-        for key, number in nodes.items():
+        for key, nameless in nodes.items():
             name, able = None, Abilities()
             try:
-                name = self._answer(key, identities[key], deadline).body.name
+                name = self._courier.answer(key, identities[key], deadline).body.name
                 if any(node.name == name for node in self._introduced.values()):
                     self.leave_out(key, f"another node is called {name}; give each its own name")
                 with suppress(Miss):  # As from 0.1.0, which knows the first queries only.
-                    able = self._answer(key, abilities[key], deadline).body
+                    able = self._courier.answer(key, abilities[key], deadline).body
             except Miss as miss:
                 self.leave_out(key, str(miss), miss.cause)
-            self._introduced[number] = Node(number, name, able)
-
-    def _push(self, nodes: Mapping[str, int], calls: Mapping[str, Call]) -> dict[str, _Sent]:
-        if not nodes:
-            return {}
-        records: dict[int, ArrayRecord] = {}
-        messages = []
-        for name, node in nodes.items():
-            call = calls[name]
-            for weights in call.arrays.values():
-                if id(weights) not in records:
-                    records[id(weights)] = to_record(weights)
-            arrays = {key: records[id(weights)] for key, weights in call.arrays.items()}
-            messages.append(Message(pack(call.request, arrays), node, call.request.message_type))
-        sizes = list(map(_array_bytes, messages))
-        ids = self._fleet.push(messages, max(call.reply_limit for call in calls.values()))
-        return {
-            name: _Sent(calls[name], nodes[name], message_id, size)
-            for name, message_id, size in zip(nodes, ids, sizes, strict=True)
-        }
-
-    def _answer(self, client: str, sent: _Sent, deadline: float) -> Answer:
-        reply = self._pull(sent.message_id, sent.node, deadline)
-        return Answer(client, *sent.call.accept(reply), _array_bytes(reply), sent.array_bytes)
-
-    def _pull(self, message_id: str, node: int, deadline: float) -> Message:
-        started = time.monotonic()
-        while True:
-            self._sleep(0)
-            try:
-                if reply := self._fleet.pull(message_id):
-                    return reply
-            except (ValueError, LookupError) as error:  # From Flower's decoder, on a SuperLink.
-                raise Miss("invalid", "its reply was dropped: Flower cannot read it") from error
-            if time.monotonic() >= deadline:
-                raise Miss("late", f"it did not answer within {self.patience.deadline:g} s")
-            arrived = self._fleet.wait(message_id, time.monotonic() - started)
-            if not arrived and all(other.id != node for other in self._fleet.nodes()):
-                raise Miss("absent", "its connection was lost")
-
-    def _sleep(self, seconds: float) -> None:
-        if self._cancelled.wait(max(seconds, 0)):
-            raise Cancelled
+            self._introduced[nameless.id] = Node(nameless.id, name, able)
 
 
 def _connected(count: int) -> str:
     return "One client is connected" if count == 1 else f"{count or 'No'} clients are connected"
-
-
-def _array_bytes(message: Message) -> int:
-    return sum(record.count_bytes() for record in message.content.array_records.values())

@@ -1,5 +1,6 @@
 """Who takes part in a job, on what task, with what model."""
 
+import hashlib
 import math
 from collections.abc import Iterable, Mapping
 from functools import partial
@@ -9,20 +10,41 @@ from fedskew_common.base.schema import Schema
 from fedskew_common.models.state import State
 from fedskew_common.models.weights import Layout, ModelCard, Weights
 from fedskew_common.queries.base import Setup
+from fedskew_common.queries.introduction import Describe, DescribeData, Outline
 from fedskew_common.queries.labels import LabelSums, ScoreConstant, SumLabels
 from fedskew_common.queries.models import Evaluate, Train, Trained
+from fedskew_common.stats.scaling import ColumnSums
 from fedskew_common.stats.skew.comparison import Sample
 from fedskew_common.task.schema import Task
 from fedskew_common.task.scores import Scores
-from fedskew_server.federation.calls import Call
+from fedskew_server.federation.calls import Binding, Call
 from fedskew_server.federation.federation import Federation
 from fedskew_server.jobs.result import Member
+
+NO_MODEL = "none"
 
 
 class Enrolled(Member):
     test_groups: float
     concentration: float | None
     frozen_sha256: str | None = None
+    seal: str | None = None
+    """None for a site that is too old to give one."""
+    sums: tuple[str, str] | None = None
+    """Hashes of which column sums it gave, and of their values."""
+
+    @classmethod
+    def of(cls, outline: Outline) -> "Enrolled":
+        return cls.model_validate(dict(outline) | {"sums": _hashes(outline.column_sums)})
+
+    def has_rows_of(self, now: "Enrolled") -> bool:
+        """As far as descriptions show. What a policy withheld from either is not compared."""
+        if (self.train_rows, self.test_rows) != (now.train_rows, now.test_rows):
+            return False
+        if self.sums and now.sums and self.sums[0] == now.sums[0] and self.sums != now.sums:
+            return False
+        pairs = (self.test_groups, now.test_groups), (self.concentration, now.concentration)
+        return all(a is None or b is None or math.isclose(a, b, abs_tol=1e-9) for a, b in pairs)
 
     def check_trained(self, request: Train, trained: Trained) -> None:
         _check_rows(trained.rows, self.train_rows, request.holdout)
@@ -30,6 +52,22 @@ class Enrolled(Member):
         slack = math.ceil(trained.rows / request.local.batch_size) * bool(request.local.min_steps)
         if trained.steps > request.local.steps(trained.rows) + slack:
             raise ValueError(f"it claims {trained.steps} steps, more than were asked for")
+
+
+def _hashes(sums: ColumnSums | None) -> tuple[str, str] | None:
+    if sums is None:
+        return None
+    # Rounded, as another machine may add in another order.
+    values = [f"{value:.6g}" for column in sums.model_dump().values() for value in column]
+    given, held = (
+        hashlib.sha256(repr(part).encode()).hexdigest()[:16]
+        for part in (list(map(bool, sums.count)), values)
+    )
+    return given, held
+
+
+def differing_keys(task: Task, other: Task) -> str:
+    return ", ".join(key for key in Task.model_fields if getattr(task, key) != getattr(other, key))
 
 
 def _check_rows(claimed: int, described: int, some_of_them: bool) -> None:
@@ -52,6 +90,30 @@ class Roster(Schema):
 
     def card(self) -> ModelCard:
         return self.setup.card(self.setup.model, self.task)
+
+    def bind(self, federation: Federation, processes: Mapping[str, str] = {}) -> None:
+        """`processes` have just described themselves. Any other is asked to before it counts."""
+        query = DescribeData if self.setup.model == NO_MODEL else Describe
+        setup = Setup(job=self.setup.job, model=self.setup.model, classes=self.setup.classes)
+        call = Call(query(setup=setup))
+        federation.bind(
+            {
+                name: Binding(call, partial(self._changed, site), site.seal, processes.get(name))
+                for name, site in self.sites.items()
+            }
+        )
+
+    def _changed(self, site: Enrolled, now: Outline) -> str | None:
+        if keys := differing_keys(now.task, self.task):
+            what = f"task has changed in {keys}"
+        elif not site.has_rows_of(Enrolled.of(now)):
+            what = "shard has changed"
+        else:
+            return None
+        return (
+            f"its {what} since the job began; restart it with the one that it had, or start a"
+            " new job"
+        )
 
     def members(self) -> dict[str, dict[str, Any]]:
         fields = set(Member.model_fields)
@@ -109,4 +171,6 @@ class Roster(Schema):
 def rejoin(federation: Federation, checkpoint: State) -> Roster:
     """The roster of a job that goes on, whoever is connected now."""
     federation.missing = dict(checkpoint.data["missing"])
-    return Roster.model_validate(checkpoint.data["roster"])
+    roster = Roster.model_validate(checkpoint.data["roster"])
+    roster.bind(federation)
+    return roster

@@ -47,6 +47,14 @@ class Fleet(ABC):
     def withdraw(self, message_ids: Iterable[str]) -> None:
         """Stop the work on these where that can be done, and ignore their replies."""
 
+    def process(self, node: int) -> str:
+        """Changes when the client behind a node is restarted."""
+        return str(node)
+
+    def revoked(self, names: Iterable[str]) -> set[str]:
+        """Those of these clients that cannot come back."""
+        return set()
+
 
 class FlowerFleet(Fleet):
     """Any Flower `Grid`. It knows its nodes by number only, and can only be polled."""

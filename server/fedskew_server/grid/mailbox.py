@@ -111,7 +111,8 @@ class Mailbox(Fleet):
 
     remedy = "Add some with `fedskew invite` and `fedskew client`, then resume the job."
 
-    def __init__(self, spool: Path, grace: float) -> None:
+    def __init__(self, spool: Path, grace: float, members: Callable[[], set[str]]) -> None:
+        self._members = members
         self._spool = spool
         self._grace = grace
         self._lock = threading.RLock()
@@ -130,6 +131,15 @@ class Mailbox(Fleet):
                 for number, peer in self._peers.items()
                 if peer.send or (peer.lost_at is not None and peer.lost_at > since)
             ]
+
+    def process(self, node: int) -> str:
+        with self._lock:
+            hello = self._peers[node].hello
+        return hello.instance if hello else ""
+
+    def revoked(self, names: Iterable[str]) -> set[str]:
+        asked = set(names)
+        return asked and asked - self._members()
 
     def push(self, messages: Sequence[Message], reply_limit: int) -> list[str]:
         limit = min(reply_limit, MAX_MESSAGE_BYTES)

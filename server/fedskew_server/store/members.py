@@ -84,6 +84,10 @@ class Members:
         except FedskewError as error:  # A full disk need not keep a client out.
             log.error("%s", error, extra={"client": name})
 
+    def names(self) -> set[str]:
+        with self._database.transaction() as connection:
+            return set(connection.scalars(select(clients.c.name)))
+
     def all(self) -> list[Membership]:
         expires = func.max(certificates.c.expires)
         query = (

@@ -60,6 +60,7 @@ def measure(
     if assignment.checkpoint:
         travels = Travels.model_validate(assignment.checkpoint.data)
         federation.missing = dict(travels.missing)
+        travels.roster.bind(federation)
     else:
         roster = enrol_for_model(federation, "measure", spec, 2)
         check(roster.task)
