@@ -123,6 +123,9 @@ services:
       GF_ANALYTICS_REPORTING_ENABLED: "false"
       GF_ANALYTICS_CHECK_FOR_UPDATES: "false"
       GF_ANALYTICS_CHECK_FOR_PLUGIN_UPDATES: "false"
+      GF_PLUGINS_PREINSTALL_DISABLED: "true" # Or it downloads plug-ins at every start.
+      GF_PLUGINS_PUBLIC_KEY_RETRIEVAL_DISABLED: "true"
+      GF_NEWS_NEWS_FEED_ENABLED: "false"
       GF_LOG_LEVEL: warn
     volumes: ["./deploy/grafana:/etc/grafana/provisioning:ro"]
     ports: ["127.0.0.1:${FEDSKEW_GRAFANA_PORT:-3000}:3000"]

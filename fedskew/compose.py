@@ -22,9 +22,9 @@ from fedskew_server.coordinator.tickets import sign_in_link
 from fedskew_server.jobs.measure.spec import MeasureSpec
 from fedskew_server.jobs.spec import JobSpec
 from fedskew_server.jobs.train.spec import TrainSpec
-from fedskew_server.store.jobs import MAX_QUEUED, Store
+from fedskew_server.store.jobs import Store
 from fedskew_server.store.members import Members
-from fedskew_server.store.records import Job
+from fedskew_server.store.records import MAX_QUEUED, Job
 
 DATA = Path("/data")
 STATE = Path("/state/server")

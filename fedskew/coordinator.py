@@ -17,7 +17,7 @@ from fedskew.pretrained import weights_file
 from fedskew_common.base.errors import FedskewError, InputError, JobError
 from fedskew_common.base.files import replacing
 from fedskew_common.base.names import check_name
-from fedskew_common.wire.addresses import is_loopback
+from fedskew_common.wire.addresses import ascii_host, is_loopback
 from fedskew_common.wire.kit import Kit, new_key_and_request
 from fedskew_server.coordinator.tickets import sign_in_link
 from fedskew_server.jobs.measure.result import MeasureResult
@@ -25,7 +25,7 @@ from fedskew_server.jobs.recommend.result import RecommendResult
 from fedskew_server.jobs.registry import find_kind
 from fedskew_server.jobs.spec import JobSpec
 from fedskew_server.jobs.train.result import TrainResult
-from fedskew_server.store.records import ClientStatus, Job, JobEvent, Progress
+from fedskew_server.store.records import ClientStatus, Job, JobEvent, JobState, Progress
 
 OUTAGE_SECONDS = 300
 
@@ -38,6 +38,8 @@ class ServerDown(FedskewError):
 
 class Coordinator:
     """A running server. Its URL, token and CA default to FEDSKEW_SERVER, _TOKEN and _CA."""
+
+    _wait_seconds = 20  # For each request for a job's events.
 
     def __init__(
         self, url: str | None = None, token: str | None = None, ca: str | Path | None = None
@@ -91,9 +93,12 @@ class Coordinator:
         """Follow a job to its end, through restarts of the server, and return its result."""
         job, after = self.job(job_id), 0
         while True:
-            answer = self._call_patiently(f"{_path(job_id)}/events", after=after, wait=20)
+            answer = self._call_patiently(
+                f"{_path(job_id)}/events", after=after, wait=self._wait_seconds
+            )
             progress = Progress.model_validate(answer)
             job = progress.job
+            self._check_on(job)
             for event in progress.events:
                 after = event.number
                 if on_event:
@@ -110,8 +115,11 @@ class Coordinator:
     def job(self, job_id: str) -> Job:
         return Job.model_validate(self._call("GET", _path(job_id)))
 
-    def jobs(self, limit: int = 100) -> list[Job]:
-        return [Job.model_validate(j) for j in self._call("GET", "/jobs", params={"limit": limit})]
+    def jobs(self, limit: int = 100, *, state: JobState | None = None) -> list[Job]:
+        """The newest first."""
+        params = {"limit": limit, "state": state} if state else {"limit": limit}
+        found = map(Job.model_validate, self._call("GET", "/jobs", params=params))
+        return [job for job in found if state in (None, job.state)]  # 0.1.0 ignores `state`.
 
     def cancel(self, job_id: str) -> Job:
         return Job.model_validate(self._call("POST", f"{_path(job_id)}/cancel"))
@@ -167,6 +175,9 @@ class Coordinator:
 
     def revoke(self, name: str) -> None:
         self._call("POST", "/revocations", json={"name": name})
+
+    def _check_on(self, job: Job) -> None:
+        """Called while a job is followed. It may raise to end the wait."""
 
     def _with_upload(self, settings: dict[str, Any]) -> dict[str, Any]:
         start = settings.get("start")
@@ -226,8 +237,9 @@ def _host_of(url: str) -> str:
     try:
         parsed = httpx.URL(url)
         if parsed.scheme in ("http", "https") and parsed.host:
+            ascii_host(parsed.raw_host.decode())  # Or the resolver would raise.
             return parsed.host
-    except httpx.InvalidURL:
+    except (httpx.InvalidURL, UnicodeError):
         pass
     raise InputError(f"{url!r} is not a coordinator's URL. Write it like http://{HTTP_ADDRESS}.")
 

@@ -6,6 +6,7 @@ import sys
 # Each module adds its commands.
 from fedskew.cli import data, demo, members, predict, report, server, site, status, sweep  # noqa: F401
 from fedskew.cli.app import app, stderr
+from fedskew.local.signals import exiting_on_signals
 from fedskew_common.base.errors import FedskewError, InputError
 
 
@@ -13,7 +14,8 @@ def main() -> None:
     # gRPC's own log would bury the one line that says what went wrong.
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     try:
-        app(prog_name="fedskew")
+        with exiting_on_signals():
+            app(prog_name="fedskew")
     except (FedskewError, OSError) as error:
         stderr.print(f"Error: {error}", style="red")
         sys.exit(2 if isinstance(error, InputError) else 1)

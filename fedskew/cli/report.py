@@ -64,7 +64,7 @@ def report_of(path: Path) -> str:
         title = " and ".join(
             specs[result["settings"]["kind"]].title for result in results
         ).capitalize()
-    except (ValueError, KeyError, TypeError):
+    except (ValueError, KeyError, TypeError, RecursionError):
         sections = []
     if not sections:
         raise InputError(f"{path} holds no result of fedskew. A job's --out or --json writes one.")

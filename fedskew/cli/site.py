@@ -40,7 +40,7 @@ def client(
         typer.Option(metavar="HOST:PORT", help="Dial this in place of the kit's address."),
     ] = None,
     connect_timeout: Annotated[
-        float, typer.Option(min=0, help="Seconds to try at first. Once joined, it never gives up.")
+        float, typer.Option(min=0, help="Seconds to try at first. Once joined, it keeps trying.")
     ] = 10,
     metrics: Annotated[
         str | None, typer.Option(metavar="HOST:PORT", help="Serve the site's own metrics here.")

@@ -31,12 +31,17 @@ def jobs(
     """List the clients and jobs of a server; or follow, cancel or resume one job."""
     from fedskew.cli.follow import check_out, finish
     from fedskew.coordinator import Coordinator
+    from fedskew_server.store.records import MAX_QUEUED
 
     if (job_id is None and (cancel or resume or out)) or (cancel and resume):
         raise InputError("Give a job's id, and one of --cancel and --resume at most.")
     with Coordinator(server) as coordinator:
         if job_id is None:
-            _show_status(coordinator.clients(), coordinator.jobs(limit), as_json)
+            listed, running = (
+                coordinator.jobs(limit),
+                coordinator.jobs(MAX_QUEUED + 1, state="running"),
+            )
+            _show_status(coordinator.clients(), listed, running, as_json)
         elif cancel:
             job = coordinator.cancel(job_id)
             print(job.model_dump_json() if as_json else f"Cancelled {job.id}. --resume goes on.")
@@ -46,13 +51,18 @@ def jobs(
             finish(coordinator, job, out, as_json)
 
 
-def _show_status(clients: list["ClientStatus"], jobs: list["Job"], as_json: bool) -> None:
+def _show_status(
+    clients: list["ClientStatus"], jobs: list["Job"], running: list["Job"], as_json: bool
+) -> None:
     from fedskew.cli.show import show_table
     from fedskew_server.pages.blocks import Table
+    from fedskew_server.store.records import running_first
 
     if as_json:
-        print(json.dumps({"clients": clients, "jobs": jobs}, default=lambda r: r.model_dump()))
+        status = {"clients": clients, "jobs": jobs, "running": next(iter(running), None)}
+        print(json.dumps(status, default=lambda record: record.model_dump()))
         return
+    jobs = running_first(running, jobs)
     members = []
     for client in clients:
         gone = f"lost {_time(client.last_contact)}" if client.last_contact else "never joined"

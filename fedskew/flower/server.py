@@ -15,6 +15,7 @@ from fedskew_common.base.errors import FedskewError, InputError
 from fedskew_common.base.files import write_text
 from fedskew_common.base.names import file_stem
 from fedskew_common.models.weights import SavedModel
+from fedskew_server.federation.calls import miss_text
 from fedskew_server.federation.federation import Federation
 from fedskew_server.grid.fleet import FlowerFleet
 from fedskew_server.jobs.protocol import Assignment, Outcome, run_to_end
@@ -49,7 +50,7 @@ def _run(grid: Grid, context: Context) -> None:
     federation = Federation(
         FlowerFleet(grid),
         spec,
-        on_miss=lambda client, cause, reason: print(f"Missing {client}: {reason}"),
+        on_miss=lambda client, cause, reason: print(miss_text(client, reason)),
         on_wait=print,
     )
     assignment = Assignment(str(context.run_id), start=start)

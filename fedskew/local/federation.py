@@ -5,14 +5,15 @@ import shutil
 import tempfile
 import time
 import weakref
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
 from fedskew.coordinator import Coordinator, OnEvent
+from fedskew.local.signals import exiting_on_signals
 from fedskew.local.sites import Shards, drafted_task, local_sites, patient
-from fedskew.local.workers import Placement, Workers
-from fedskew_common.base.errors import FedskewError, InputError
+from fedskew.local.workers import Placement, WorkerDied, Workers
+from fedskew_common.base.errors import FedskewError, InputError, JobError
 from fedskew_common.base.names import file_stem, kept_model
 from fedskew_common.task.roles import Roles
 from fedskew_common.task.schema import Task
@@ -35,6 +36,8 @@ class LocalFederation(Coordinator):
     the strategy shared-data. Jobs and models are gone once the federation is closed.
     """
 
+    _wait_seconds = 1  # So that a worker's death is soon noticed.
+
     def __init__(
         self,
         shards: Shards,
@@ -49,6 +52,7 @@ class LocalFederation(Coordinator):
         workers: int | None = None,
     ) -> None:
         with ExitStack() as stack:
+            stack.enter_context(exiting_on_signals())
             scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="fedskew-")))
             roles = Roles(label=label, target=target, time=time, split=split)
             paths, task = local_sites(shards, roles, task, scratch)
@@ -94,14 +98,21 @@ class LocalFederation(Coordinator):
 
     def wait(self, job_id: str, on_event: OnEvent | None = None) -> dict[str, Any]:
         try:
-            return super().wait(job_id, on_event)
-        except KeyboardInterrupt:
-            # A notebook's next job would queue behind this one.
-            if not self.job(job_id).ended:
-                self.cancel(job_id)
+            result = super().wait(job_id, on_event)
+        except JobError:
+            self._pool.check_alive()
             raise
-        finally:
+        except (KeyboardInterrupt, WorkerDied):
+            with suppress(InputError):  # It has just ended.
+                self.cancel(job_id)  # A notebook's next job would queue behind this one.
+            raise
+        if result["missing"]:
             self._pool.check_alive()  # A result without a worker's clients would mislead.
+        return result
+
+    def _check_on(self, job: Job) -> None:
+        if not job.ended:
+            self._pool.check_alive()
 
     def save_site_models(self, job_id: str, folder: str | Path) -> None:
         """Copy out the models that a personalising strategy left with the clients."""

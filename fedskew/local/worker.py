@@ -41,13 +41,14 @@ def main() -> None:
         return
     threading.Thread(target=_exit_with_parent, args=[from_parent.fileno()], daemon=True).start()
     orders, host = Orders.model_validate_json(line), Host()
+    policy = Policy(allow=[ALL], max_kept_models=sys.maxsize)  # The server is the user's own.
     try:
         device = learner.device_for_worker(orders.device, orders.number)
         for client in orders.clients:
             kit = client.kit
             site = Site(kit.name, client.data, kit.task, device, client.state, client.public)
             site.load_learner()
-            host.add(site, SiteApp(site, policy=Policy(allow=[ALL])), Route(kit, client.state))
+            host.add(site, SiteApp(site, policy=policy), Route(kit, client.state))
     except InputError as error:
         print(Readiness(error=str(error)).model_dump_json(), file=to_parent, flush=True)
         os._exit(2)

@@ -13,6 +13,11 @@ from fedskew_common.wire.kit import Kit
 DEFAULT_MOST_WORKERS = 8  # Each costs torch's memory, about 400 MB.
 
 
+class WorkerDied(FedskewError):
+    def __str__(self) -> str:
+        return "A worker process died. If memory ran out, use fewer --workers."
+
+
 class Placement(Schema):
     kit: Kit
     data: Path
@@ -65,13 +70,13 @@ class Workers:
             answers = [b""]
         for answer in answers:
             if not answer:
-                raise _died()
+                raise WorkerDied
             if error := Readiness.model_validate_json(answer).error:
                 raise InputError(error)
 
     def check_alive(self) -> None:
         if any(process.poll() is not None for process in self._processes):
-            raise _died()
+            raise WorkerDied
 
     def stop(self) -> None:
         for process in self._processes:
@@ -83,7 +88,3 @@ class Workers:
 def _size(path: Path) -> int:
     files = path.rglob("*") if path.is_dir() else [path]
     return sum(file.stat().st_size for file in files)
-
-
-def _died() -> FedskewError:
-    return FedskewError("A worker process died. If memory ran out, use fewer --workers.")

@@ -54,3 +54,9 @@ def test_constraints_pin_every_dependency():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     for need in map(Requirement, project["dependencies"] + project["optional-dependencies"]["dev"]):
         assert pins[canonicalize_name(need.name)] in need.specifier, need
+
+
+def test_grafana_fetches_nothing_as_it_starts():
+    text = (ROOT / "docker-compose.yml").read_text()
+    for setting in ("PREINSTALL", "PUBLIC_KEY_RETRIEVAL"):
+        assert f'GF_PLUGINS_{setting}_DISABLED: "true"' in text

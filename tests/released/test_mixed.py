@@ -8,10 +8,11 @@ from contextlib import ExitStack, contextmanager
 import numpy as np
 import pytest
 
+from fedskew import JobError
 from fedskew_server.jobs.measure.spec import MeasureSpec
 from fedskew_server.jobs.train.spec import TrainSpec
 from tests.client.guard.asking import run
-from tests.cluster import FEDSKEW, Clients, ServerProcess
+from tests.cluster import FEDSKEW, Clients, Gate, ServerProcess
 from tests.support import sites_of, wait_until, write_blobs
 
 pytestmark = pytest.mark.slow
@@ -26,7 +27,8 @@ JOBS = [
 @contextmanager
 def old_client(released, coordinator, name, shard, folder):
     kit, policy = folder / f"{name}.kit", folder / "policy.toml"
-    coordinator.invite(name).save(kit)
+    if not kit.exists():
+        coordinator.invite(name).save(kit)
     policy.write_text("max_epochs = 50")  # With a policy, 0.1.0 parses every request strictly.
     command = [*FEDSKEW, "client", "--kit", kit, "--data", shard, "--policy", policy]
     with subprocess.Popen(command, env=released) as process:
@@ -63,6 +65,30 @@ def test_an_old_client_and_an_old_caller_work_with_a_new_server(
         )
         printed = subprocess.check_output([sys.executable, "-P", "-c", code], env=released)
     assert (float(printed.split()[0]) > 0.5, int(printed.split()[2])) == (True, 5)
+
+
+def test_an_old_client_that_comes_back_with_other_classes_is_left_out(
+    released, coordinator, clients, tmp_path
+):
+    shards, gate = write_blobs(tmp_path / "shards", clients=2), Gate(nth=2)
+    (old, shard), (new, other) = shards.items()
+    arrays = dict(np.load(shard))
+    for path in shards.values():
+        np.savez(path, **arrays, classes=["a", "b", "c"])
+    clients.start(new, other, mods=[gate])
+    with old_client(released, coordinator, old, shard, tmp_path):
+        job = coordinator.submit(TrainSpec(rounds=3, quorum=1))
+        assert gate.reached.wait(60)
+    wait_until(lambda: old not in clients.connected())
+    np.savez(shard, **arrays, classes=["c", "b", "a"])
+    with old_client(released, coordinator, old, shard, tmp_path):
+        gate.open.set()
+        with pytest.raises(JobError, match=f"{old}: its task has changed in classes"):
+            coordinator.wait(job.id)
+    wait_until(lambda: old not in clients.connected())
+    np.savez(shard, **arrays, classes=["a", "b", "c"])
+    with old_client(released, coordinator, old, shard, tmp_path):
+        assert coordinator.wait(coordinator.resume(job.id).id)["missing"] == []
 
 
 def test_a_new_client_works_with_an_old_server_beside_an_old_client(released, tmp_path):

@@ -1,5 +1,7 @@
 import json
+import os
 import shutil
+import signal
 import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -11,7 +13,7 @@ from fedskew import Coordinator, FedskewError, JobError, LocalFederation, Measur
 from fedskew.local.embedded import background_loop, embedded_server
 from fedskew_client.refusal import Cancelled
 from fedskew_server.coordinator.service import Settings
-from tests.cluster import Clients, Gate, ServerProcess, comparable
+from tests.cluster import FEDSKEW, Clients, Gate, ServerProcess, comparable
 from tests.support import wait_until
 
 
@@ -57,7 +59,24 @@ def test_a_dead_local_worker_is_an_error(shards):
                 federation._pool._processes[0].kill()
 
         with pytest.raises(FedskewError, match="worker process died"):
-            federation.train(rounds=30, quorum=0.1, on_event=on_event)
+            federation.train(rounds=300, quorum=0.1, on_event=on_event)
+        assert federation.jobs(1)[0].state == "cancelled"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP])
+def test_a_local_run_that_is_told_to_end_leaves_nothing(number, shards, tmp_path):
+    folder = next(iter(shards.values())).parent
+    command = [*FEDSKEW, "train", "--shards", folder, "--rounds", "10000", "--workers", "1"]
+    environment = os.environ | {"TMPDIR": str(tmp_path)}
+    with subprocess.Popen(command, env=environment, stderr=subprocess.DEVNULL) as process:
+        try:
+            wait_until(lambda: list(tmp_path.glob("fedskew-*/server/jobs/*/*.checkpoint")))
+            process.send_signal(number)
+            process.wait(60)
+        finally:
+            process.kill()
+    assert (list(tmp_path.glob("fedskew-*")), process.returncode) == ([], 128 + number)
 
 
 def test_below_quorum_a_job_fails_and_resumes_to_the_same_model(coordinator, clients, shards):

@@ -70,7 +70,7 @@ CORRUPTIONS = {
     "missing tensor": (drop_tensor, "not the model's"),
     "extra record": (extra_record, "other records"),
     "inflated rows": (in_body("steps", rows=10**8), "claims 100000000 rows"),
-    "no rows": (in_body("steps", rows=0), "rows Input should be greater"),
+    "no rows": (in_body("steps", rows=0), "rows: must be at least 1"),
     "steps": (in_body("steps", steps=10**6), "more than were asked for"),
     "nan loss": (in_body("steps", loss=float("nan")), "loss"),
     "negative size": (in_body("train_rows", train_rows=-1), "train_rows"),

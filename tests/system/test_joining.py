@@ -120,6 +120,18 @@ def test_a_certificate_is_renewed_before_it_expires(clients, shards, monkeypatch
     assert clients.start("site", shards["client-00"]).connected
 
 
+def test_a_client_whose_kit_has_expired_stops_trying(clients, shards):
+    clients.route("site", days=1e-6)
+    expiry = read_certificate(clients.route("site").certificate).not_valid_after_utc
+    wait_until(lambda: datetime.now(UTC) > expiry + timedelta(seconds=1))
+    trying = spawn(clients.connection("site", shards["client-00"]).run(3600))
+    try:
+        with pytest.raises(Unreachable, match=r"the kit expired .* new kit"):
+            trying.result(20)
+    finally:
+        trying.cancel()
+
+
 def test_check_passes_each_layer(clients):
     layers = [line.partition(":")[0] for line in check_route(clients.route("site"))]
     assert layers == ["Clock", "DNS", "TCP", "TLS"]

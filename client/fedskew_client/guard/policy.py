@@ -19,6 +19,8 @@ class Policy(Schema):
     origin: bool = True
     """Whether the site trains a traveling model. If not, a measurement takes no weights from it."""
     max_epochs: int | None = Field(default=None, ge=1)
+    max_kept_models: int = Field(default=100, ge=0)
+    """How many models of its own jobs may leave in the site's state folder."""
     min_rows: int = Field(default=1, ge=1)
     """The least rows behind any number that the site reports."""
     min_cell: int = Field(default=5, ge=1)

@@ -19,7 +19,7 @@ from fedskew_common import __version__
 from fedskew_common.base.errors import FedskewError
 from fedskew_common.base.logs import printable
 from fedskew_common.wire import frames
-from fedskew_common.wire.addresses import Address
+from fedskew_common.wire.addresses import Address, ascii_host
 from fedskew_common.wire.kit import read_certificate
 
 _TIMEOUT_SECONDS = 5
@@ -70,16 +70,22 @@ def find_obstacle(route: Route) -> str | None:
     return None
 
 
+def require_unexpired(route: Route) -> None:
+    """Only a connected client's certificate is renewed, so trying again cannot mend this."""
+    now, expiry = datetime.now(UTC), read_certificate(route.certificate).not_valid_after_utc
+    if now > expiry:
+        raise Unreachable(
+            f"Clock: it says {now:%Y-%m-%d %H:%M} UTC, and the kit expired on {expiry:%Y-%m-%d}. If"
+            " the clock is right, ask the server's operator for a new kit."
+        )
+
+
 def _check_clock(route: Route) -> str:
+    require_unexpired(route)
     now, certificate = datetime.now(UTC), read_certificate(route.certificate)
     today, expiry = f"{now:%Y-%m-%d %H:%M} UTC", certificate.not_valid_after_utc
     if now < certificate.not_valid_before_utc:
         raise Unreachable(f"Clock: it says {today}, before this kit was made. Set the clock.")
-    if now > expiry:
-        raise Unreachable(
-            f"Clock: it says {today}, and the kit expired on {expiry:%Y-%m-%d}. If the clock is"
-            " right, ask the server's operator for a new kit."
-        )
     return f"Clock: {today}; the certificate is good until {expiry:%Y-%m-%d}"
 
 
@@ -87,7 +93,7 @@ def _proxy_address(url: str) -> Address:
     parts = urlsplit(url)
     try:
         if parts.scheme == "http" and parts.hostname:
-            return Address(parts.hostname, parts.port or 443)  # gRPC's default
+            return Address(ascii_host(parts.hostname), parts.port or 443)  # gRPC's default
     except ValueError:
         pass
     raise Unreachable("Proxy: write https_proxy as http://[USER:PASSWORD@]HOST:PORT.")

@@ -15,7 +15,7 @@ import grpc
 from flwr.app import Context, RecordDict
 
 from fedskew_client.app import SiteApp
-from fedskew_client.link.check import Unreachable, find_obstacle
+from fedskew_client.link.check import Unreachable, find_obstacle, require_unexpired
 from fedskew_client.link.route import Route
 from fedskew_client.refusal import Cancelled, cancellation, stop_if_cancelled
 from fedskew_common import __version__
@@ -71,6 +71,7 @@ class Connection:
                     self._log.warning("Lost the server; reconnecting")
                     since, pause, told = time.monotonic(), _FIRST_PAUSE, None
                 else:
+                    await asyncio.to_thread(require_unexpired, self._route)
                     problem, limit = detail, _TWIN_SECONDS
                     if code is not grpc.StatusCode.ALREADY_EXISTS:
                         found = await asyncio.to_thread(find_obstacle, self._route)

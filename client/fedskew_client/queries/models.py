@@ -7,10 +7,12 @@ from fedskew_client.guard.policy import Policy
 from fedskew_client.learners.base import Records
 from fedskew_client.queries.base import Responder
 from fedskew_client.refusal import Refusal
+from fedskew_common.base.names import kept_model
 from fedskew_common.base.schema import Schema
 from fedskew_common.models.weights import weights_sha256
 from fedskew_common.queries.base import Done
 from fedskew_common.queries.models import (
+    NO_ORIGIN,
     Evaluate,
     FrozenTensors,
     Initialize,
@@ -47,7 +49,7 @@ class Training(Responder[Train]):
 
     def admit(self, request: Train) -> Train:
         if request.setup.job == "measure" and not self.policy.origin:
-            raise Refusal("its policy declines to be an origin; it still scores the others' models")
+            raise Refusal(NO_ORIGIN)
         return _within_epochs(request, self.policy, len(self.site.shard.train))
 
     def answer(self, request: Train, received: Records) -> tuple[Schema, Records]:
@@ -66,6 +68,14 @@ class Evaluating(Responder[Evaluate]):
     under_noise = "add"
 
     def admit(self, request: Evaluate) -> Evaluate:
+        if request.keep and not (path := kept_model(self.site.state, request.keep)).exists():
+            # Refused, since to make room would let a server delete the site's earlier models.
+            kept = len(list(path.parent.glob(f"*{path.suffix}")))
+            if kept >= self.policy.max_kept_models:
+                raise Refusal(
+                    "it keeps as many models as its policy allows; move some out of `models` in its"
+                    " state folder, or raise max_kept_models"
+                )
         return _within_epochs(request, self.policy, len(self.site.shard.train))
 
     def answer(self, request: Evaluate, received: Records) -> tuple[Schema, Records]:

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Self
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from fedskew_common.base.errors import InputError
+from fedskew_common.base.problems import in_one_line
 
 Word = Annotated[str, Field(pattern=r"^[A-Za-z0-9_.-]{1,64}$")]
 Count = Annotated[int, Field(ge=1, le=10**9)]
@@ -32,8 +33,12 @@ class Schema(BaseModel):
         try:
             return cls.model_validate(values)
         except ValidationError as error:
-            problems = [cls._explain(problem) for problem in error.errors()]
-            raise InputError(f"{what}: {'; '.join(problems)}") from None
+            problems = error.errors(include_input=False)
+        unknown = [p for p in problems if p["type"] == "extra_forbidden" and len(p["loc"]) == 1]
+        valid = ", ".join(cls.model_fields) or "none"
+        lines = [in_one_line(p for p in problems if p not in unknown)]
+        lines += [f"{p['loc'][0]!r} is unknown (valid: {valid})" for p in unknown]
+        raise InputError(f"{what}: {'; '.join(filter(None, lines))}")
 
     @classmethod
     def from_toml(cls, path: Path, remedy: str) -> Self:
@@ -44,12 +49,8 @@ class Schema(BaseModel):
             raise InputError(f"{path}: {error.strerror}. {remedy}") from None
         except ValueError as error:
             raise InputError(f"{path} is not TOML in UTF-8: {error}") from None
+        except RecursionError:
+            raise InputError(
+                f"{path} nests lists or tables too deeply. Mend its brackets."
+            ) from None
         return cls.parse(values, str(path))
-
-    @classmethod
-    def _explain(cls, problem: Mapping[str, Any]) -> str:
-        key = ".".join(map(str, problem["loc"]))
-        if problem["type"] == "extra_forbidden" and len(problem["loc"]) == 1:
-            return f"{key!r} is unknown (valid: {', '.join(cls.model_fields) or 'none'})"
-        message: str = problem["msg"].removeprefix("Value error, ")
-        return f"{key}: {message}" if key else message

@@ -11,6 +11,9 @@ from fedskew_common.task.disclosures import MODEL, SCORES, WEIGHTS
 from fedskew_common.task.scores import Loss, Scores
 from fedskew_common.wire.compression import Codec
 
+NO_ORIGIN = "its policy declines to be an origin; it still scores the others' models"
+"""The refusal of a site with `origin = false`, in every release. It is no fault."""
+
 
 class Initialize(JobQuery):
     """Returns the seeded starting weights as "model". They do not depend on the site's data."""

@@ -3,6 +3,7 @@
 import asyncio
 import operator
 import time
+from contextlib import suppress
 from functools import partial, reduce
 from typing import Annotated, Any
 
@@ -14,12 +15,13 @@ from pydantic import Field
 from fedskew_common.base.errors import InputError
 from fedskew_common.base.names import Name
 from fedskew_common.base.schema import Schema
+from fedskew_common.wire.addresses import Address
 from fedskew_common.wire.kit import Kit
 from fedskew_server.coordinator.core import Core
 from fedskew_server.jobs.registry import find_kind, job_specs
 from fedskew_server.pages.jobs import job_sections
 from fedskew_server.pages.render import report
-from fedskew_server.store.records import ClientStatus, Job, Progress
+from fedskew_server.store.records import ClientStatus, Job, JobState, Progress
 from fedskew_server.strategies import find_strategy, strategy_names
 
 
@@ -83,9 +85,10 @@ def list_jobs(
     core: Server,
     limit: Annotated[int, Query(ge=1, le=1000)] = 100,
     offset: Annotated[int, Query(ge=0, le=10**9)] = 0,
+    state: JobState | None = None,
 ) -> list[Job]:
     """Newest first."""
-    return core.store.newest(limit, offset)
+    return core.store.newest(limit, offset, **({"state": state} if state else {}))
 
 
 @router.get("/jobs/{job_id}")
@@ -110,13 +113,16 @@ async def follow_job(
         # The job first: once it has ended, no event can be missed.
         return Progress(job=core.store.job(job_id), events=core.store.events(job_id, after))
 
-    give_up = time.monotonic() + wait
-    while True:
-        progress = await asyncio.to_thread(look)
-        over = time.monotonic() >= give_up or request.app.state.stopping
-        if progress.events or progress.job.ended or over:
-            return progress
-        await asyncio.sleep(0.1)
+    give_up, changed, loop = time.monotonic() + wait, asyncio.Event(), asyncio.get_running_loop()
+    with core.store.watchers.watching(job_id, partial(loop.call_soon_threadsafe, changed.set)):
+        while True:
+            changed.clear()
+            progress = await asyncio.to_thread(look)
+            left = give_up - time.monotonic()
+            if progress.events or progress.job.ended or left <= 0 or request.app.state.stopping:
+                return progress
+            with suppress(TimeoutError):
+                await asyncio.wait_for(changed.wait(), left)
 
 
 @router.post("/jobs/{job_id}/cancel")
@@ -180,7 +186,7 @@ def list_clients(core: Server) -> list[ClientStatus]:
 
 @router.post("/clients", status_code=201)
 def invite_client(invitation: Invitation, core: Server) -> Kit:
-    address = invitation.address or core.public_addresses[0]
+    address = str(Address.parse(invitation.address or core.public_addresses[0]))
     if address not in core.public_addresses:
         raise InputError(
             f"The server's public addresses are {', '.join(core.public_addresses)}. To add"

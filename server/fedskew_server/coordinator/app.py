@@ -2,7 +2,7 @@
 
 import json
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Annotated
 
 from fastapi import Depends, FastAPI, HTTPException, Request, Response
@@ -11,10 +11,12 @@ from fastapi.responses import FileResponse, RedirectResponse
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from prometheus_client import generate_latest
 from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4
+from starlette.exceptions import HTTPException as StarletteHTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from fedskew_common import __version__
 from fedskew_common.base.errors import FedskewError, InputError
+from fedskew_common.base.problems import Problem, in_one_line
 from fedskew_common.models.weights import MAX_MODEL_BYTES
 from fedskew_server.coordinator import api, dashboard, sessions
 from fedskew_server.coordinator.core import Core
@@ -23,6 +25,8 @@ from fedskew_server.pages.render import assets
 from fedskew_server.store.database import Conflict, NotFound
 
 MAX_BODY_BYTES = 2**20
+
+_NOT_JSON = "The body must be one JSON object in UTF-8, sent as Content-Type: application/json."
 
 _STATUS = {
     sessions.Forged: 403,
@@ -40,7 +44,7 @@ def create_app(core: Core, token: str, metrics_token: str | None) -> FastAPI:
     app = FastAPI(title="fedskew", version=__version__, docs_url=None, redoc_url=None)
     app.state.core, app.state.token, app.state.stopping = core, token, False
     app.add_middleware(_BodyLimit)
-    for error in (FedskewError, OSError, RequestValidationError, sessions.Forged):
+    for error in (FedskewError, OSError, RequestValidationError, sessions.Forged, 400):
         app.add_exception_handler(error, _explain)
     for routes in (api.routes_by_kind(), api.router):
         app.include_router(routes, dependencies=[Depends(_require([token], "FEDSKEW_TOKEN"))])
@@ -64,15 +68,17 @@ def create_app(core: Core, token: str, metrics_token: str | None) -> FastAPI:
             raise HTTPException(404)
         return FileResponse(files[name], headers={"Cache-Control": "max-age=86400"})
 
-    @app.get("/healthz")
+    @app.get("/healthz", responses={503: {"model": api.Problem}})
     async def live() -> dict[str, str]:
+        if core.fault:
+            raise HTTPException(503, core.fault)
         return {"status": "live"}
 
     @app.get("/readyz", responses={503: {"model": api.Problem}})
     def ready() -> dict[str, str]:
         core.store.count_by_state()
-        if app.state.stopping or not core.runner.alive:
-            raise HTTPException(503, "The server is not running jobs.")
+        if core.fault or app.state.stopping or not core.runner.alive:
+            raise HTTPException(503, core.fault or "The server is not running jobs.")
         return {"status": "ready"}
 
     return app
@@ -92,10 +98,20 @@ def _require(tokens: list[str], variable: str) -> Callable[..., None]:
     return check
 
 
+def _invalid(problems: Sequence[Problem]) -> str:
+    first = problems[0]
+    if first["type"] == "json_invalid":
+        return f"{_NOT_JSON} The first fault is at character {first['loc'][1] + 1}."
+    if len(first["loc"]) == 1 and first["type"] in ("missing", "model_attributes_type"):
+        return _NOT_JSON
+    return in_one_line({**problem, "loc": problem["loc"][1:]} for problem in problems)
+
+
 def _explain(request: Request, error: Exception) -> Response:
     if isinstance(error, RequestValidationError):
-        problems = [f"{'.'.join(map(str, e['loc'][1:]))}: {e['msg']}" for e in error.errors()[:10]]
-        status, detail = 422, "; ".join(problems)
+        status, detail = 422, _invalid(error.errors()[:10])
+    elif isinstance(error, StarletteHTTPException):  # FastAPI's, for a body that it cannot decode.
+        status, detail = 400, _NOT_JSON
     else:
         status = next(code for kind, code in _STATUS.items() if isinstance(error, kind))
         detail = str(error)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from fedskew_common.base.errors import InputError
+from fedskew_common.base.errors import FedskewError, InputError
 from fedskew_common.base.files import write_text
 from fedskew_server.coordinator.metrics import Counters
 from fedskew_server.coordinator.runner import Runner
@@ -24,7 +24,7 @@ from fedskew_server.store.uploads import Uploads
 def open_members(state: Path) -> tuple[Database, Members]:
     """Enough to invite and revoke clients, with or without a running server."""
     state.mkdir(mode=0o700, parents=True, exist_ok=True)
-    database = Database(state / "store.sqlite")
+    database = Database(state / "store.sqlite", used_before=(state / "ca.crt").exists())
     return database, Members(database, Authority(state))
 
 
@@ -48,7 +48,11 @@ class Core:
         spool = state / "spool"
         shutil.rmtree(spool, ignore_errors=True)
         spool.mkdir()
-        self._database, self.members = open_members(state)
+        try:
+            self._database, self.members = open_members(state)
+        except FedskewError:
+            self._lock.release()
+            raise
         self.store = Store(self._database, state / "jobs")
         self.uploads = Uploads(state / "uploads")
         self.counters = Counters()
@@ -59,6 +63,15 @@ class Core:
         # So that a job goes on with the clients that it would have had without the restart.
         for member in self.members.all():
             self.grid.detach(member.name, expect_back=member.expected)
+
+    @property
+    def fault(self) -> str | None:
+        """Why the server cannot run jobs until its operator steps in. It names no path."""
+        if self._database.damage:
+            return "The server's job store is damaged. Restore its state folder from a backup."
+        if self.runner.stuck:
+            return "The server cannot run jobs. Its log has the cause."
+        return None
 
     def clients(self) -> list[ClientStatus]:
         return client_statuses(self.members, self.grid, self.store)

@@ -19,6 +19,7 @@ from fedskew_server.jobs.train.spec import TrainSpec
 from fedskew_server.pages.federation import client_section, overview
 from fedskew_server.pages.jobs import job_sections, main_table, read_result
 from fedskew_server.pages.spreadsheet import csv_text
+from fedskew_server.store.records import running_first
 
 _JOBS_A_PAGE = 20
 _MEASUREMENTS_SHOWN = 100
@@ -36,6 +37,7 @@ def federation(
     request: Request, core: Server, offset: Annotated[int, Query(ge=0, le=10**9)] = 0
 ) -> Response:
     clients, jobs = core.clients(), core.store.newest(_JOBS_A_PAGE + 1, offset)
+    running = core.store.newest(1, state="running")  # A long queue would push it off the page.
     sections = [overview(clients, core.store.last_events("measured", _MEASUREMENTS_SHOWN))]
     return page(
         request,
@@ -43,7 +45,7 @@ def federation(
         "Federation",
         sections=sections + [client_section(clients)] * bool(clients),
         live=True,
-        jobs=jobs[:_JOBS_A_PAGE],
+        jobs=running_first(running, jobs[:_JOBS_A_PAGE]),
         older=offset + _JOBS_A_PAGE if len(jobs) > _JOBS_A_PAGE else None,
     )
 

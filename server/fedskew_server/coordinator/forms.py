@@ -6,6 +6,8 @@ from typing import Any, Literal, get_args, get_origin
 
 from pydantic import ValidationError
 
+from fedskew_common.base.errors import InputError
+from fedskew_common.base.problems import by_key, in_one_line
 from fedskew_server.jobs.kind import JobKind
 from fedskew_server.jobs.spec import JobSpec, described, parse_params, takes_pairs
 
@@ -50,7 +52,11 @@ def read_form(kind: JobKind, values: Mapping[str, str]) -> JobSpec | dict[str, s
     try:
         return kind.spec.model_validate(given)
     except ValidationError as error:
-        return {str(problem["loc"][0]): f"{problem['msg']}." for problem in error.errors()}
+        problems = [{**problem, "loc": problem["loc"][:1]} for problem in error.errors()]
+    wrong = by_key(problems)
+    if wrong.keys() - kind.spec.settings().keys():
+        raise InputError(in_one_line(problems))
+    return {name: f"{rule[0].upper()}{rule[1:].rstrip('.')}." for name, rule in wrong.items()}
 
 
 def as_typed(value: Any) -> str:

@@ -7,8 +7,9 @@ import time
 from pathlib import Path
 
 from fedskew_common.base.errors import FedskewError
+from fedskew_common.queries.models import NO_ORIGIN
 from fedskew_server.coordinator.metrics import Counters
-from fedskew_server.federation.calls import MissCause
+from fedskew_server.federation.calls import MissCause, miss_text
 from fedskew_server.federation.courier import Cancelled
 from fedskew_server.federation.federation import Federation
 from fedskew_server.grid.fleet import Fleet
@@ -35,6 +36,8 @@ class Runner:
         self._uploads = uploads
         self._counters = counters
         self._reserve = reserve
+        self.stuck = False
+        """It cannot take the next job, or record how the last one ended."""
         self._lock = threading.Lock()
         self._wake = threading.Event()
         self._stopping = threading.Event()
@@ -84,8 +87,9 @@ class Runner:
         while not self._stopping.is_set():
             try:
                 self._run_next()
-            except FedskewError as error:
-                log.error("%s", error)
+            except Exception as error:
+                self.stuck = True
+                log.error("%s", error, exc_info=not isinstance(error, FedskewError))
                 self._stopping.wait(5)
 
     def _run_next(self) -> None:
@@ -97,6 +101,7 @@ class Runner:
             if job := self._store.next_to_run():
                 self._store.move(job.id, ("queued",), "running")
                 self._running = job.id, cancelled
+        self.stuck = False
         if job is None:
             self._wake.wait()
             return
@@ -128,8 +133,9 @@ class Runner:
             self._counters.client_failures.labels(cause).inc()
             if told.get(client) != reason:
                 told[client] = reason
-                log.warning("Missing: %s", reason, extra={"job": job.id, "client": client})
-                data = {"client": client, "reason": reason, "text": f"Missing {client}: {reason}"}
+                data = {"client": client, "reason": reason, "text": miss_text(client, reason)}
+                level = logging.INFO if reason == NO_ORIGIN else logging.WARNING
+                log.log(level, "%s", data["text"], extra={"job": job.id, "client": client})
                 self._store.record(job.id, "missing", data)
 
         def on_wait(message: str) -> None:

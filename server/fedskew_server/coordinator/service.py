@@ -16,6 +16,7 @@ from fedskew_common.wire.addresses import Address, as_ip, is_loopback
 from fedskew_server.coordinator.app import create_app
 from fedskew_server.coordinator.core import Core, kept_token
 from fedskew_server.coordinator.schedule import measure_regularly
+from fedskew_server.store.authority import HTTPS_LIFETIME
 
 log = logging.getLogger(__name__)
 
@@ -66,7 +67,7 @@ async def serving(settings: Settings) -> AsyncIterator[Running]:
         stack.push_async_callback(asyncio.to_thread, core.runner.stop)
         http = await asyncio.to_thread(_http_server, settings, core, token, hosts)
         answering = asyncio.create_task(http.serve([listener]))
-        stack.push_async_callback(_stop_http, http, answering)
+        stack.push_async_callback(_stop_http, core, http, answering)
         if settings.measure_every:
             stack.callback(
                 asyncio.create_task(measure_regularly(core, settings.measure_every)).cancel
@@ -96,8 +97,17 @@ def _is_wildcard(host: str) -> bool:
 def _hosts(settings: Settings) -> list[str]:
     """The names in the server's certificate, the one for kits first."""
     hosts = [address.host for address in (*settings.public, settings.grpc, settings.http)]
-    hosts = [socket.gethostname() if _is_wildcard(host) else host for host in hosts]
+    hosts = [_own_name() if _is_wildcard(host) else host for host in hosts]
     return list(dict.fromkeys([*hosts, "localhost", "127.0.0.1", "::1"]))
+
+
+def _own_name() -> str:
+    """In ASCII, as certificates need it. Not every name of a machine can be a host's."""
+    try:
+        return Address.parse(f"{socket.gethostname()}:0").host
+    except InputError:
+        log.warning("This machine's name cannot be dialled, so give clients --public-address")
+        return "localhost"
 
 
 def _listen(address: Address) -> socket.socket:
@@ -116,7 +126,7 @@ def _http_server(settings: Settings, core: Core, token: str, hosts: list[str]) -
     certificate, key = settings.tls_files or (None, None)
     if settings.tls and not settings.tls_files:
         certificate = settings.state / "https.pem"
-        pem = "".join(core.members.authority.server_credentials(hosts))
+        pem = "".join(core.members.authority.server_credentials(hosts, HTTPS_LIFETIME))
         write_text(certificate, pem, private=True)
     config = uvicorn.Config(
         create_app(core, token, settings.metrics_token),
@@ -137,7 +147,8 @@ def _http_server(settings: Settings, core: Core, token: str, hosts: list[str]) -
     return _HttpServer(config)
 
 
-async def _stop_http(http: _HttpServer, answering: asyncio.Task[None]) -> None:
+async def _stop_http(core: Core, http: _HttpServer, answering: asyncio.Task[None]) -> None:
     http.config.app.state.stopping = True  # type: ignore[union-attr]
+    core.store.watchers.wake()
     http.should_exit = True
     await answering

@@ -9,8 +9,10 @@ from pydantic import ValidationError
 
 from fedskew_common.base.errors import JobError
 from fedskew_common.base.logs import printable
+from fedskew_common.base.problems import in_one_line
 from fedskew_common.models.weights import Layout, Weights, layout_bytes
 from fedskew_common.queries.base import REFUSED, Query
+from fedskew_common.queries.models import NO_ORIGIN
 from fedskew_common.wire.records import body_of, from_record
 from fedskew_server.grid.fleet import INVALID
 
@@ -107,6 +109,12 @@ def upgrade_to(version: str) -> str:
     return f"its fedskew is too old for this job; upgrade to {version}"
 
 
+def miss_text(client: str, reason: str) -> str:
+    if reason == NO_ORIGIN:
+        return f"By its policy, {client} is no origin. It scores the others' models."
+    return f"Missing {client}: {reason}"
+
+
 def list_reasons(reasons: Mapping[str, str]) -> str:
     """Such as "a, b: it is not connected; c: ...", short even for hundreds of clients."""
     clients: dict[str, list[str]] = {}
@@ -121,5 +129,4 @@ def list_reasons(reasons: Mapping[str, str]) -> str:
 def _problem(error: ValueError) -> str:
     if not isinstance(error, ValidationError):
         return str(error)
-    first = error.errors()[0]
-    return f"{'.'.join(map(str, first['loc']))} {first['msg']}".strip()
+    return in_one_line(error.errors()[:1])

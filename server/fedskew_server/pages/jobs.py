@@ -4,6 +4,8 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from fedskew_common.base.text import in_words
+from fedskew_common.queries.models import NO_ORIGIN
 from fedskew_server.jobs.kind import JobKind
 from fedskew_server.jobs.registry import find_kind
 from fedskew_server.jobs.result import Result
@@ -76,8 +78,14 @@ def _state(job: Job, events: Sequence[JobEvent]) -> list[Block]:
 
 
 def _missing(reasons: Mapping[str, str]) -> list[Section]:
-    table = Table("Clients that missed a request", ["Client", "Why"], list(reasons.items()))
-    return [Section("Missing clients", [table])] if reasons else []
+    sections = []
+    if missed := [item for item in reasons.items() if item[1] != NO_ORIGIN]:
+        table = Table("Clients that missed a request", ["Client", "Why"], missed)
+        sections.append(Section("Missing clients", [table]))
+    if declined := [client for client, reason in reasons.items() if reason == NO_ORIGIN]:
+        text = f"By their policy, these only score the others' models: {in_words(declined)}."
+        sections.append(Section("Not origins", [Text(text)]))
+    return sections
 
 
 def _settings(settings: Mapping[str, Any]) -> list[Block]:

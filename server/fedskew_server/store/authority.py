@@ -18,6 +18,7 @@ from fedskew_common.wire.kit import certificate_pem, key_pem, new_key, read_cert
 
 CA_LIFETIME = timedelta(days=20 * 365)
 BACKDATING = timedelta(days=1)  # Edge machines' clocks run behind.
+HTTPS_LIFETIME = timedelta(days=820)  # Apple's systems refuse over 825, with the backdating.
 
 
 class Authority:
@@ -47,11 +48,13 @@ class Authority:
         )
         return builder.sign(self._key, hashes.SHA256())
 
-    def server_credentials(self, hosts: Sequence[str]) -> tuple[str, str]:
+    def server_credentials(
+        self, hosts: Sequence[str], lifetime: timedelta = CA_LIFETIME
+    ) -> tuple[str, str]:
         """A new key and certificate, made at each start so that they name today's hosts."""
         key = new_key()
         names = [x509.IPAddress(ip) if (ip := as_ip(h)) else x509.DNSName(h) for h in hosts]
-        expiry = self.certificate.not_valid_after_utc
+        expiry = min(self.certificate.not_valid_after_utc, datetime.now(UTC) + lifetime)
         builder = self._leaf(
             "fedskew server", key.public_key(), expiry, ExtendedKeyUsageOID.SERVER_AUTH
         )

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from json import JSONDecodeError
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +30,15 @@ jobs = sql.Table(
     sql.Column("finished", sql.Float),
     sql.Column("checkpoint", sql.Text),
     sql.Column("result", sql.JSON(none_as_null=True)),
+    sql.Column("earlier_checkpoint", sql.Text),
+)
+logs = sql.Table(
+    "logs",
+    schema,
+    sql.Column("job", sql.Text, sql.ForeignKey("jobs.id"), primary_key=True),
+    sql.Column("name", sql.Text, primary_key=True),
+    sql.Column("position", sql.Integer, primary_key=True),
+    sql.Column("entry", sql.JSON, nullable=False),
 )
 events = sql.Table(
     "events",
@@ -70,7 +80,14 @@ class StorageError(FedskewError):
 class Database:
     """One connection, used by one thread at a time."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, *, used_before: bool = False) -> None:
+        """A store that was `used_before` and is empty now has lost what it held."""
+        self.damage: str | None = None
+        """What is wrong with the file, once that has been seen."""
+        self._path = path
+        # Before SQLite sees it, which would delete the write-ahead log of an empty file.
+        if used_before and not (path.exists() and path.stat().st_size):
+            raise self._emptied()
         self._lock = threading.RLock()
         self._engine = sql.create_engine(
             sql.URL.create("sqlite", database=str(path)),
@@ -84,12 +101,17 @@ class Database:
         config.set_main_option("script_location", "fedskew_server.store:migrations")
         try:
             with self.transaction() as connection:
+                found = connection.exec_driver_sql("PRAGMA integrity_check(1)").scalar_one()
+                if found != "ok":
+                    raise self._damaged(found.splitlines()[-1])
+                if used_before and not sql.inspect(connection).has_table("clients"):
+                    raise self._emptied()
                 config.attributes["connection"] = connection
                 command.upgrade(config, "head")
         except CommandError as error:
             raise InputError(f"{path} is from a newer fedskew. Upgrade this one.") from error
-        except DatabaseError as error:
-            raise InputError(f"{path} is damaged ({error.orig}). Restore a backup.") from error
+        except StorageError as error:
+            raise InputError(self.damage) if self.damage else error from None
 
     @contextmanager
     def transaction(self) -> Iterator[sql.Connection]:
@@ -100,6 +122,26 @@ class Database:
             raise StorageError(
                 f"The server cannot use its job store ({error.orig}). Free space on its disk."
             ) from error
+        except DatabaseError as error:
+            if type(error) is not DatabaseError:  # Its subclasses are faults of a statement.
+                raise
+            raise self._damaged(error.orig) from error
+        except JSONDecodeError as error:
+            raise self._damaged("a row cannot be read") from error
+
+    def _damaged(self, how: object) -> StorageError:
+        self.damage = (
+            f"The job store {self._path} is damaged ({how}). Stop the server, and restore its state"
+            " folder from a backup."
+        )
+        return StorageError(self.damage)
+
+    def _emptied(self) -> InputError:
+        return InputError(
+            f"The job store {self._path} is empty or gone, though a server has used this folder. It"
+            " held the members and the jobs. Restore the folder from a backup, or move it away to"
+            " start a new federation, in which every client needs a new kit."
+        )
 
     def close(self) -> None:
         with self._lock:

@@ -1,5 +1,6 @@
 """Jobs with their events, checkpoints, results and models."""
 
+import logging
 import secrets
 import time
 from collections.abc import Mapping
@@ -12,10 +13,13 @@ from fedskew_common.base.names import file_stem
 from fedskew_common.models.state import State
 from fedskew_common.models.weights import SavedModel
 from fedskew_server.jobs.spec import JobSpec
+from fedskew_server.store import checkpoints
 from fedskew_server.store.database import Conflict, Database, NotFound, events, jobs
-from fedskew_server.store.records import Job, JobEvent, JobState
+from fedskew_server.store.records import MAX_QUEUED, Job, JobEvent, JobState
+from fedskew_server.store.watchers import Watchers
 
-MAX_QUEUED = 100
+log = logging.getLogger(__name__)
+
 EVENTS_A_PAGE = 200
 
 _JOB = select(*(jobs.c[name] for name in Job.model_fields))
@@ -28,6 +32,7 @@ class Store:
     def __init__(self, database: Database, folder: Path) -> None:
         self._database = database
         self._folder = folder
+        self.watchers = Watchers()
 
     def add(self, spec: JobSpec) -> Job:
         job_id = secrets.token_hex(5)
@@ -68,33 +73,51 @@ class Store:
         with self._database.transaction() as connection:
             if target == "queued":
                 _check_queue(connection)
-            return bool(connection.execute(row.values(values)).rowcount)
+            moved = bool(connection.execute(row.values(values)).rowcount)
+        self.watchers.wake(job_id)
+        return moved
 
     def record(
         self, job_id: str, kind: str, data: dict[str, Any], checkpoint: State | None = None
     ) -> None:
         """Add an event, and in the same transaction make its checkpoint the one to resume from."""
-        name = f"{secrets.token_hex(4)}.checkpoint"
-        if checkpoint:
-            checkpoint.save(self._folder / job_id / name)
+        written = checkpoint and checkpoints.write_file(self._folder / job_id, checkpoint)
         event = {"job": job_id, "time": time.time(), "kind": kind, "data": data}
         with self._database.transaction() as connection:
             connection.execute(insert(events).values(event))
-            if checkpoint:
-                connection.execute(update(jobs).where(jobs.c.id == job_id).values(checkpoint=name))
-        if checkpoint:
-            self._prune(job_id, keep=name)
+            if written:
+                _point_to(connection, job_id, written[0], earlier=jobs.c.checkpoint)
+                checkpoints.extend_logs(connection, job_id, written[1])
+        self.watchers.wake(job_id)
+        if written:
+            self._prune(job_id)
 
     def checkpoint(self, job_id: str) -> State | None:
-        name = self._value(job_id, "checkpoint")
-        self._prune(job_id, keep=name)
-        return State.load(self._folder / job_id / name) if name else None
+        """The newest that is whole. An event tells of any that is not."""
+        names = self._checkpoints(job_id)
+        for name in names:
+            try:
+                stored = checkpoints.read_file(self._folder / job_id / name)
+                with self._database.transaction() as connection:
+                    state = checkpoints.with_logs(connection, job_id, stored)
+                    if name != names[0]:
+                        _point_to(connection, job_id, name, earlier=None)
+            except checkpoints.Damaged:
+                continue
+            if name != names[0]:
+                self._tell_damage(job_id, "goes on from the one before")
+            self._prune(job_id)
+            return state
+        if names:
+            self._tell_damage(job_id, "starts over, as no earlier one is whole")
+        self._forget_checkpoints(job_id)
+        return None
 
     def finish(self, job_id: str, result: dict[str, Any], models: Mapping[str, SavedModel]) -> None:
         for name, model in models.items():
             model.save(self._model_path(job_id, name))
-        if self.move(job_id, ("running",), "done", result=result, checkpoint=None):
-            self._prune(job_id, keep=None)
+        if self.move(job_id, ("running",), "done", result=result):
+            self._forget_checkpoints(job_id)
 
     def events(self, job_id: str, after: int = 0) -> list[JobEvent]:
         query = _EVENT.where(events.c.job == job_id, events.c.number > after)
@@ -144,9 +167,27 @@ class Store:
     def _model_path(self, job_id: str, name: str) -> Path:
         return self._folder / job_id / f"{file_stem(name)}.safetensors"
 
-    def _prune(self, job_id: str, keep: str | None) -> None:
+    def _checkpoints(self, job_id: str) -> list[str]:
+        """Newest first."""
+        query = select(jobs.c.checkpoint, jobs.c.earlier_checkpoint).where(jobs.c.id == job_id)
+        with self._database.transaction() as connection:
+            return [name for name in connection.execute(query).one() if name]
+
+    def _tell_damage(self, job_id: str, outcome: str) -> None:
+        text = f"The job's last checkpoint is damaged, so it {outcome}. Check the server's disk."
+        log.warning("%s", text, extra={"job": job_id})
+        self.record(job_id, "damaged", {"text": text})
+
+    def _forget_checkpoints(self, job_id: str) -> None:
+        with self._database.transaction() as connection:
+            _point_to(connection, job_id, None, earlier=None)
+            checkpoints.drop_logs(connection, job_id)
+        self._prune(job_id)
+
+    def _prune(self, job_id: str) -> None:
+        kept = self._checkpoints(job_id)
         for path in (self._folder / job_id).glob("*"):
-            if path.suffix in (".checkpoint", ".part") and path.name != keep:
+            if path.suffix in (checkpoints.SUFFIX, ".part") and path.name not in kept:
                 path.unlink()
 
     def _value(self, job_id: str, column: str) -> Any:
@@ -160,6 +201,11 @@ class Store:
     def _jobs(self, query: Any) -> list[Job]:
         with self._database.transaction() as connection:
             return [Job(**row) for row in connection.execute(query).mappings()]
+
+
+def _point_to(connection: Connection, job_id: str, name: str | None, earlier: Any) -> None:
+    row = update(jobs).where(jobs.c.id == job_id)
+    connection.execute(row.values(checkpoint=name, earlier_checkpoint=earlier))
 
 
 def _check_queue(connection: Connection) -> None:

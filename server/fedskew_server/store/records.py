@@ -5,6 +5,8 @@ from typing import Any, Literal
 from fedskew_server.jobs.registry import AnySpec
 from fedskew_server.jobs.result import Report
 
+MAX_QUEUED = 100
+
 JobState = Literal["queued", "running", "done", "failed", "cancelled"]
 
 
@@ -20,6 +22,12 @@ class Job(Report):
     @property
     def ended(self) -> bool:
         return self.state not in ("queued", "running")
+
+
+def running_first(running: list[Job], jobs: list[Job]) -> list[Job]:
+    """`jobs`, led by the one that runs, whether or not it is among them."""
+    ids = {job.id for job in running}
+    return [*running, *(job for job in jobs if job.id not in ids)]
 
 
 class JobEvent(Report):

@@ -72,7 +72,7 @@ def test_an_operator_measures_trains_cancels_and_downloads(
     page.get_by_role("link", name="Train", exact=True).click()
     page.get_by_label("Rounds").fill("many")
     page.get_by_role("button", name="Start").click()
-    expect(page.get_by_label("Rounds")).to_have_accessible_description(re.compile("valid integer"))
+    expect(page.get_by_label("Rounds")).to_have_accessible_description(re.compile("whole number"))
     page.get_by_label("Rounds").fill("4")
     page.get_by_role("button", name="Start").click()
     expect(page.get_by_role("button", name="Cancel")).to_be_visible()

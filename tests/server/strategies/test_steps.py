@@ -220,5 +220,5 @@ def test_unknown_names_are_refused_with_the_valid_ones():
         find_strategy("fedbest")
     with pytest.raises(InputError, match=r"'nu' is unknown \(valid: .*mu"):
         strategy_of("fedprox", nu=1)
-    with pytest.raises(InputError, match="mu: Input should be greater than 0"):
+    with pytest.raises(InputError, match="mu: must be greater than 0"):
         strategy_of("fedprox", mu=-1)

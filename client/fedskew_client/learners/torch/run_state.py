@@ -1,7 +1,8 @@
 """What a run keeps at the site between rounds.
 
 The server commits a round only later, in its checkpoint. So the version that a request starts from
-is kept beside the one that it writes, and a repeated request finds what it needs.
+is kept beside the one that it writes, and a repeated request finds what it needs. So is the one
+before, for a server whose last checkpoint is damaged.
 """
 
 import shutil
@@ -31,7 +32,9 @@ class RunStates:
     def save(self, wanted: Stateful, arrays: dict[str, Weights]) -> None:
         kept = self._path(wanted.run, wanted.version), self._path(wanted.run, wanted.round)
         State(arrays).save(kept[1])
-        for path in set(kept[1].parent.iterdir()).difference(kept):
+        others = set(kept[1].parent.iterdir()).difference(kept)
+        older = [int(p.stem) for p in others if p.stem.isdigit() and int(p.stem) < wanted.version]
+        for path in others - {self._path(wanted.run, max(older, default=0))}:
             path.unlink()
         runs = sorted(self._folder.iterdir(), key=lambda run: run.stat().st_mtime)
         for run in runs[:-KEPT_RUNS]:

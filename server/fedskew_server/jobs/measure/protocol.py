@@ -2,11 +2,14 @@
 
 from collections.abc import Callable, Mapping
 from functools import partial
+from typing import Any
+
+from pydantic import model_validator
 
 from fedskew_common.base.errors import JobError
 from fedskew_common.base.schema import Schema
 from fedskew_common.base.seeds import derive_seed
-from fedskew_common.models.state import State
+from fedskew_common.models.state import Log, State
 from fedskew_common.models.weights import Weights
 from fedskew_common.queries.models import Evaluate, Train
 from fedskew_common.stats.scaling import ColumnSums
@@ -33,6 +36,11 @@ _Arrays = Callable[[str], Mapping[str, Weights]]
 """What goes to a client."""
 
 
+class _Trip(Schema):
+    origin: str
+    scores: dict[str, Scores]
+
+
 class Travels(Schema):
     """A measurement so far: its checkpoint."""
 
@@ -44,6 +52,15 @@ class Travels(Schema):
     scores: dict[str, dict[str, Scores]] = {}
     label_sums: dict[str, ColumnSums] = {}
     announced: bool = False
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_trips(cls, data: dict[str, Any]) -> dict[str, Any]:
+        """A checkpoint has the scores as a log, so that each is stored once."""
+        if "trips" not in data:
+            return data
+        scores = {trip["origin"]: trip["scores"] for trip in data["trips"]}
+        return {key: value for key, value in data.items() if key != "trips"} | {"scores": scores}
 
     def comparison(self) -> Comparison:
         sites = list(self.roster.samples().values())
@@ -73,8 +90,11 @@ def measure(
             f" Ask for at most {MAX_SCORES // len(roster.sites)} origins."
         )
 
+    trips = [_Trip(origin=origin, scores=scores) for origin, scores in travels.scores.items()]
+
     def checkpoint() -> State:
-        return State(data=travels.model_dump(mode="json") | {"missing": federation.missing})
+        more = {"missing": federation.missing, "trips": Log("trips", trips, len(trips))}
+        return State(data=travels.model_dump(mode="json", exclude={"scores"}) | more)
 
     if not assignment.checkpoint:
         yield enrolled(roster, checkpoint(), total=wanted)
@@ -91,6 +111,7 @@ def measure(
             scores = federation.insist(partial(_travel, federation, roster, origin, model, hung))
             hung |= {c for c in roster.sites.keys() - scores if federation.causes.get(c) == "late"}
             travels.steps[origin], travels.scores[origin] = answer.body.steps, scores
+            trips.append(_Trip(origin=origin, scores=scores))
             row = {name: value for name, s in scores.items() if (value := main.of(s)) is not None}
             done = len(travels.scores)
             low, high = (main.show(end(row.values(), default=None)) for end in (min, max))

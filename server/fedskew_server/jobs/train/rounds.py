@@ -11,7 +11,7 @@ from fedskew_common.base.errors import JobError
 from fedskew_common.base.names import split_names
 from fedskew_common.base.schema import Schema
 from fedskew_common.base.seeds import derive_seed
-from fedskew_common.models.state import State
+from fedskew_common.models.state import Log, State
 from fedskew_common.models.weights import Weights
 from fedskew_common.queries.models import ClientHalf, Compression, Evaluate, Train, Trained
 from fedskew_common.task.scores import Scores
@@ -112,7 +112,8 @@ class Run:
         self.state = self.strategy.start(model)
 
     def save(self) -> State:
-        history = self.history.model_dump(mode="json")
+        history = self.history.model_dump(mode="json", exclude={"rounds"})
+        history["rounds"] = Log(self._name, self.history.rounds, len(self.history.rounds))
         return State(self.state.arrays, {"strategy": self.state.data, "history": history})
 
     def restore(self, saved: State) -> None:
@@ -152,11 +153,10 @@ class Run:
             missing=sorted(failed | (self._roster.sites.keys() - by_client.keys())),
             seconds=time.monotonic() - started,
         )
-        self.history = History(
-            rounds=[*past.rounds, played],
-            by_client=by_client,
-            versions=versions,
-            seconds=past.seconds | {name: reply.seconds for name, reply in trained.items()},
+        past.rounds.append(played)  # In place, as a copy each round would make a job quadratic.
+        seconds = past.seconds | {name: reply.seconds for name, reply in trained.items()}
+        self.history = past.model_copy(
+            update={"by_client": by_client, "versions": versions, "seconds": seconds}
         )
         return played
 

@@ -1,0 +1,166 @@
+"""What the server and the commands say of queues, policies and bad input."""
+
+import json
+import socket
+import ssl
+from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
+
+import httpx
+import pytest
+
+from fedskew import Coordinator, InputError, MeasureSpec, TrainSpec
+from fedskew.cli.follow import follow
+from fedskew.local.embedded import embedded_server
+from fedskew_client.app import SiteApp
+from fedskew_client.guard.gate import load_policy
+from fedskew_client.guard.policy import Policy
+from fedskew_common.base.errors import JobError
+from fedskew_common.task.schema import load_task
+from fedskew_common.wire.addresses import Address
+from fedskew_common.wire.kit import read_certificate
+from fedskew_server.coordinator import forms
+from fedskew_server.coordinator.service import Settings, _hosts
+from fedskew_server.jobs.registry import find_kind
+from tests.helpers import run
+from tests.support import wait_until
+
+WAITING = TrainSpec(min_clients=1, wait=600)
+"""With no client, it runs until it is cancelled."""
+
+
+@pytest.fixture
+def running(coordinator):
+    job = coordinator.submit(WAITING)
+    wait_until(lambda: coordinator.job(job.id).state == "running")
+    return job
+
+
+@pytest.fixture
+def http(server):
+    headers = {"Authorization": f"Bearer {server.token}", "Content-Type": "application/json"}
+    with httpx.Client(base_url=server.url, headers=headers, trust_env=False, timeout=60) as client:
+        yield client
+
+
+def test_a_follower_reads_the_store_only_when_its_job_changes(server, coordinator, running, http):
+    queued, looks, events = coordinator.submit(WAITING), [], server.core.store.events
+    server.core.store.events = lambda *asked: looks.append(asked) or events(*asked)
+    http.get(f"/v1/jobs/{queued.id}/events?wait=1")
+    assert len(looks) <= 3
+    looks.clear()
+    following = ThreadPoolExecutor().submit(http.get, f"/v1/jobs/{queued.id}/events?wait=30")
+    wait_until(lambda: looks)
+    coordinator.cancel(queued.id)
+    assert following.result(20).json()["job"]["state"] == "cancelled"
+
+
+def test_a_queued_job_says_what_it_waits_for(coordinator, running, capsys):
+    coordinator.submit(WAITING)
+    job, printed = coordinator.submit(WAITING), []
+    following = ThreadPoolExecutor().submit(follow, coordinator, job)
+    try:
+        wait_until(
+            lambda: printed.append(capsys.readouterr().err) or "lists" in "".join(printed), 10
+        )
+    finally:
+        coordinator.cancel(job.id)
+    assert isinstance(following.exception(60), JobError)
+    assert f"behind 2 other jobs. Job {running.id} (train) is running" in "".join(printed)
+
+
+def test_the_running_job_is_shown_above_a_long_queue(server, coordinator, running, monkeypatch):
+    for _ in range(25):
+        coordinator.submit(WAITING)
+    monkeypatch.setenv("FEDSKEW_TOKEN", server.token)
+    assert running.id in run("jobs", "--server", server.url)
+    status = json.loads(run("jobs", "--server", server.url, "--json"))
+    assert (status["running"]["id"], len(status["jobs"])) == (running.id, 20)
+    with httpx.Client(base_url=server.url, trust_env=False, follow_redirects=True) as browser:
+        assert f"/jobs/{running.id}" in browser.get(coordinator.dashboard_link()).text
+
+
+def test_a_site_that_is_no_origin_is_not_called_missing(coordinator, clients, shards, monkeypatch):
+    first, *others = shards
+    clients.start_all({name: shards[name] for name in others})
+    declining = lambda site, mods: SiteApp(site, mods, Policy(origin=False))  # noqa: E731
+    monkeypatch.setattr("tests.cluster.SiteApp", declining)
+    clients.start(first, shards[first])
+    events = []
+    job = coordinator.wait(coordinator.submit(MeasureSpec(min_steps=5)).id, events.append)["job"]
+    said, report = " ".join(event.text for event in events), coordinator.report(job)
+    assert f"{first} is no origin" in said
+    assert ("Missing" in said, "Missing clients" in report) == (False, False)
+    assert "Not origins" in report
+
+
+@pytest.mark.parametrize(
+    ("body", "detail"),
+    [
+        (b'{"kind": "train", "rounds": "many"}', "train.rounds: must be a whole number"),
+        (b'{"kind": "train", "lr": 0}', "train.lr: must be greater than 0"),
+        (b'{"kind": "train", "lr": NaN}', "train.lr: must be a finite number"),
+        (b'{"kind": "train", "round": 1}', "train.round: is unknown; check its spelling"),
+        (
+            b'{"kind": "measure", "origins": "x"}',
+            "measure.origins: must be 'all' or a whole number",
+        ),
+        (b'{"kind": "fly"}', "'kind' must be one of 'measure', "),
+        (b"{}", "'kind' must be given"),
+        *((bad, "The body must be one JSON object") for bad in (b"", b"[]", b"{'a'}", b'"\xff"')),
+        pytest.param(b"[" * 100_000, "The body must be one JSON object", id="deep"),
+    ],
+)
+def test_http_errors_are_in_our_words(body, detail, http):
+    answer = http.post("/v1/jobs", content=body)
+    assert answer.is_client_error
+    assert answer.json()["detail"].startswith(detail)
+
+
+def test_so_are_those_of_queries_and_forms(http):
+    assert http.get("/v1/jobs?limit=0").json()["detail"] == "limit: must be at least 1"
+    assert forms.read_form(find_kind("measure"), {"epochs": "1.5", "origins": "x"}) == {
+        "epochs": "Must be a whole number.",
+        "origins": "Must be 'all' or a whole number.",
+    }
+    with pytest.raises(InputError, match="epoch: is unknown"):
+        forms.read_form(find_kind("measure"), {"epoch": "1"})
+
+
+@pytest.mark.parametrize("load", [load_task, load_policy])
+@pytest.mark.parametrize(
+    "text", ["a = " + "[" * 5000, "a = " + "{a = " * 5000], ids=["list", "table"]
+)
+def test_deeply_nested_toml_is_one_line_of_error(load, text, tmp_path):
+    (tmp_path / "deep.toml").write_text(text)
+    with pytest.raises(InputError, match="too deeply"):
+        load(tmp_path / "deep.toml")
+
+
+@pytest.mark.parametrize(
+    ("name", "dialled"),
+    [("büro-pc", "xn--bro-pc-3ya"), ("caf\udce9", "localhost"), ("ü" * 70, "localhost")],
+)
+def test_a_machine_may_have_any_name(name, dialled, server, tmp_path, monkeypatch):
+    monkeypatch.setattr(socket, "gethostname", lambda: name)
+    hosts = _hosts(Settings(tmp_path, grpc=Address("0.0.0.0", 0)))
+    assert server.core.members.authority.server_credentials(hosts)
+    assert hosts[0] == dialled
+
+
+def test_an_address_is_invited_as_it_was_typed(server, coordinator):
+    server.core.public_addresses.append(str(Address.parse("büro.test:443")))
+    assert coordinator.invite("site", address="büro.test:443").server == "xn--bro-hoa.test:443"
+
+
+@pytest.mark.parametrize("host", ["xn--a.test", "a..test", "ü" * 70, "caf\udce9"])
+def test_a_url_that_cannot_be_dialled_is_refused(host):
+    with pytest.raises(InputError, match="not a coordinator's URL"):
+        Coordinator(f"http://{host}:8000", "token")
+
+
+def test_the_https_certificate_lasts_no_longer_than_safari_accepts(tmp_path):
+    with embedded_server(Settings(tmp_path, tls=True)) as server:
+        address = Address.parse(server.url.removeprefix("https://"))
+        certificate = read_certificate(ssl.get_server_certificate((address.host, address.port)))
+    assert certificate.not_valid_after_utc - certificate.not_valid_before_utc <= timedelta(825)
