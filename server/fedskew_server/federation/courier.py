@@ -85,8 +85,8 @@ class Courier:
         sizes = list(map(_array_bytes, messages))
         ids = self._fleet.push(messages, max(call.reply_limit for call in calls.values()))
         return {
-            name: Sent(calls[name], nodes[name], *rest)
-            for name, *rest in zip(nodes, processes, ids, sizes, strict=True)
+            name: Sent(calls[name], nodes[name], process, message_id, size)
+            for name, process, message_id, size in zip(nodes, processes, ids, sizes, strict=True)
         }
 
     def answer(self, client: str, sent: Sent, deadline: float) -> Answer:
