@@ -16,6 +16,8 @@ from fedskew_server.store.database import Database, schema
 from tests.cluster import Clients, scrape
 from tests.support import wait_until
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def http(server):
@@ -67,7 +69,6 @@ def test_a_job_leaves_its_result_model_and_metrics(server, coordinator, clients,
     assert not any("client-00" in series for series in scrape(server.url))
 
 
-@pytest.mark.slow
 def test_a_slow_client_is_marked(coordinator, clients, shards):
     def dawdle(message, context, call_next):
         time.sleep(4 * (message.metadata.message_type == "train"))
@@ -154,7 +155,6 @@ def test_the_migrations_build_the_tables_that_the_code_uses(tmp_path):
         Database(tmp_path / "store.sqlite")
 
 
-@pytest.mark.slow
 def test_schemathesis_finds_no_server_error(server, tmp_path):
     command = [sys.executable, "-m", "schemathesis.cli", "run", f"{server.url}/openapi.json"]
     options = ["--checks", "not_a_server_error", "--max-examples", "15", "--seed", "1"]

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import threading
 
 import numpy as np
 import pytest
@@ -14,6 +15,8 @@ from fedskew_common.queries.introduction import Abilities
 from tests.client.guard.asking import audited
 from tests.cluster import Gate
 from tests.support import CPU, run_apps, run_in_memory, sites_of, wait_until, write_blobs
+
+pytestmark = pytest.mark.slow
 
 SPEC = TrainSpec(rounds=4, epochs=1)
 CLASSES = np.array(["a", "b", "c"])
@@ -40,9 +43,15 @@ def altered(path, how):
 
 def restart_in_round_two(coordinator, clients, shards, meanwhile, spec=SPEC):
     """The site is killed with a request in hand, which its next process is then sent."""
-    gate = Gate(nth=2)
-    clients.start_all({name: shards[name] for name in ("client-00", "client-01")})
-    first = clients.start("client-02", shards["client-02"], mods=[gate], own_thread=True)
+    gate, turn = Gate(nth=2), threading.Lock()
+
+    def in_turn(message, context, call_next):
+        with turn:  # Unlike real sites, these threads share one process, and so torch's seed.
+            return call_next(message, context)
+
+    for name in ("client-00", "client-01"):
+        clients.start(name, shards[name], mods=[in_turn])
+    first = clients.start("client-02", shards["client-02"], mods=[gate, in_turn], own_thread=True)
     job = coordinator.submit(spec)
     assert gate.reached.wait(60)
     first.connected = False  # So that it says no goodbye.
@@ -85,15 +94,18 @@ def test_so_is_one_too_old_for_seals(
 
 
 @pytest.mark.parametrize("keeps_state", [True, False])
-def test_a_site_restarted_as_it_was_goes_on(keeps_state, long_grace, coordinator, clients, shards):
+def test_a_site_restarted_as_it_was_goes_on(
+    keeps_state, long_grace, coordinator, clients, shards, tmp_path
+):
     def meanwhile():
         altered(shards["client-02"], "only saved again")
         if not keeps_state:
             shutil.rmtree(clients.route("client-02").state)
 
+    # First, as the killed client's thread wakes afterwards, and shares this process's torch.
+    undisturbed = run_in_memory(sites_of(shards, tmp_path / "undisturbed"), SPEC).result
     result = restart_in_round_two(coordinator, clients, shards, meanwhile)
-    undisturbed = coordinator.wait(coordinator.submit(SPEC).id)
-    assert (result["model_sha256"], result["missing"]) == (undisturbed["model_sha256"], [])
+    assert (result["model_sha256"], result["missing"]) == (undisturbed.model_sha256, [])
 
 
 @pytest.mark.parametrize("spec", [SPEC, MeasureSpec(min_steps=5)], ids=["train", "measure"])

@@ -13,6 +13,8 @@ from fedskew_server.jobs.train.spec import TrainSpec
 from tests.cluster import scrape
 from tests.support import run_in_memory, sites_of
 
+pytestmark = pytest.mark.slow
+
 SETTINGS = {"rounds": 2, "epochs": 1}
 HOSTILE = "a-hostile"  # First by name, so that it is also asked for the starting weights.
 

@@ -13,6 +13,8 @@ from fedskew_common.wire.flower_internals import deserialise
 from fedskew_common.wire.frames import Frame, Kind
 from fedskew_server.strategies import STRATEGIES
 
+pytestmark = pytest.mark.slow
+
 HELLO = {"version", "device", "instance", "probe", "abilities"}
 DESCRIPTION = {
     *("name", "device", "versions", "task", "model", "layout"),

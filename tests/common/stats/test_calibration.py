@@ -7,6 +7,8 @@ from fedskew_common.stats.skew.accuracies.comparison import Accuracies
 from fedskew_common.stats.skew.signals import LEVEL
 from tests.common.stats.simulated import diagnose, federation, transfer
 
+pytestmark = pytest.mark.slow
+
 UNEQUAL = [3, 5, 8, 15, 30, 60, 100, 300, 1000, 2000]
 EVEN = np.full(10, 0.1)
 LONG_TAIL = 0.5 ** np.arange(10) / (2 - 0.5**9)

@@ -4,7 +4,11 @@ import os
 import subprocess
 import sys
 
+import pytest
+
 from fedskew_common.task.schema import load_task
+
+pytestmark = pytest.mark.slow
 
 BANDS = ["\N{GREATER-THAN OR EQUAL TO}70 år", "red\x1b[31m\x9b"]
 

@@ -15,6 +15,8 @@ from fedskew_server.strategies import STRATEGIES
 from tests.cluster import scrape
 from tests.support import resumed_after, run_in_memory, sites_of, write_blobs
 
+pytestmark = pytest.mark.slow
+
 VECTORS = arrays(np.float32, st.integers(1, 700), elements=st.floats(-1e6, 1e6, width=32))
 seeded = settings(derandomize=True, deadline=None, max_examples=50)
 

@@ -7,6 +7,8 @@ from fedskew_server.jobs.train.spec import TrainSpec
 from fedskew_server.strategies import STRATEGIES
 from tests.support import request_of, resumed_after, run_in_memory, sites_of, write_blobs
 
+pytestmark = pytest.mark.slow
+
 
 def failing(*_):
     return 1 / 0

@@ -12,6 +12,8 @@ from fedskew_common.task.scores import Scores
 from fedskew_server.jobs.recommend.spec import RecommendSpec
 from tests.support import resumed_after, run_in_memory, sites_of
 
+pytestmark = pytest.mark.slow
+
 RUN = {"rounds": 6, "epochs": 1, "budget": 100, "model": "logistic", "batch_size": 1000}
 ROWS = 500
 

@@ -12,6 +12,8 @@ from fedskew_server.jobs.registry import check_spec
 from fedskew_server.jobs.train.spec import TrainSpec
 from tests.support import CPU, request_of, resumed_after, run_in_memory, sites_of, write_blobs
 
+pytestmark = pytest.mark.slow
+
 RUN = {"rounds": 12, "epochs": 4}
 
 
@@ -62,7 +64,6 @@ def test_validation_rows_are_apart_from_the_rows_trained_on(tmp_path):
     assert (len(held), kept & held, kept | held) == (30, set(), rows("train", False))
 
 
-@pytest.mark.slow
 def test_conflicting_groups_get_their_own_models_only_when_asked(tmp_path):
     _, sites = federation(tmp_path, shifted=["client-01", "client-03", "client-05"])
     spec = TrainSpec(strategy="auto", per_site=True, **RUN)

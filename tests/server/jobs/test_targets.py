@@ -16,6 +16,8 @@ from tests.client.guard.asking import audited, run
 from tests.helpers import ROLES, sites_from, wards
 from tests.support import resumed_after, run_in_memory, sites_of
 
+pytestmark = pytest.mark.slow
+
 MAIN = {"number": "mae", "survival": "c_index"}
 REFUSING = {
     "number": {"fedlc", "fedntd", "augment"},

@@ -13,6 +13,8 @@ from fedskew_server.coordinator.service import Settings
 from tests.cluster import Gate, comparable
 from tests.support import wait_until, write_blobs
 
+pytestmark = pytest.mark.slow
+
 
 def stopped_in_round(number, spec, coordinator, clients, folder):
     """A cancelled job, and its checkpoints with the newest last."""

@@ -8,6 +8,8 @@ from fedskew_server.jobs.train.spec import TrainSpec
 from fedskew_server.strategies import STRATEGIES
 from tests.support import run_in_memory, sites_of
 
+pytestmark = pytest.mark.slow
+
 PER_SITE = ["local", "finetune", "ditto", "clustered", "hierarchical", "ifca"]
 ONE_MODEL = [name for name in STRATEGIES if name not in PER_SITE]
 ROBUST = ["fedmedian", "trimmed-mean"]
