@@ -1,0 +1,54 @@
+"""What a site changes in its own table as it reads it. The file itself is never touched."""
+
+from pathlib import Path
+from typing import Literal, Self
+
+import tomli_w
+from pydantic import Field, model_validator
+
+from fedskew_common.base.schema import Schema
+from fedskew_common.task.schema import Name
+
+MAX_FIXES = 1_000
+
+
+class Fix(Schema):
+    """One change to one column: `missing`, or `factor` with `offset`, or `swap`."""
+
+    column: Name
+    missing: list[float] = Field([], max_length=100)
+    """Numbers that mean "no value"."""
+    factor: float = 1
+    offset: float = 0
+    """A value becomes value * factor + offset."""
+    swap: tuple[Name, Name] | None = None
+    """Two categories, classes or numbers that trade places."""
+    why: str = Field("", max_length=2_000)
+    """For the person who reads the file."""
+
+    @model_validator(mode="after")
+    def _does_one_thing(self) -> Self:
+        rescales = (self.factor, self.offset) != (1, 0)
+        if [bool(self.missing), rescales, bool(self.swap)].count(True) != 1:
+            raise ValueError("a fix has one of missing, factor with offset, and swap")
+        if not self.factor:
+            raise ValueError("a factor of 0 would erase the column")
+        return self
+
+
+class Fixes(Schema):
+    version: Literal[1] = 1
+    site: Name | None = None
+    """The only site that may apply them."""
+    fix: list[Fix] = Field([], max_length=MAX_FIXES)
+    """They apply in this order."""
+
+
+def load_fixes(path: Path) -> Fixes:
+    return Fixes.from_toml(path, "`fedskew explain --out DIR` writes such files to DIR/fixes.")
+
+
+def fixes_toml(fixes: Fixes) -> str:
+    head = tomli_w.dumps(fixes.model_dump(exclude={"fix"}, exclude_none=True))
+    tables = (tomli_w.dumps(fix.model_dump(exclude_defaults=True)) for fix in fixes.fix)
+    return "\n[[fix]]\n".join([head, *tables])
