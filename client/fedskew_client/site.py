@@ -38,6 +38,8 @@ class Site:
         self.state = state
         self.threads = threads
         self.public = Site(name, public, task, device, state) if public else None
+        self.worker: int | None = None
+        """Which of a local federation's processes holds it. They share out the GPUs."""
         self._device = device
         self._data = data
         self._task = task
@@ -70,7 +72,10 @@ class Site:
 
     def load_learner(self) -> Learner:
         if self._learner is None:
-            self._learner = neural_learner()(self, self._device)
+            learner, device = neural_learner(), self._device
+            if self.worker is not None:
+                device = learner.device_for_worker(device, self.worker)
+            self._learner = learner(self, device)
         return self._learner
 
     @property

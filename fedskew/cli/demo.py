@@ -48,7 +48,7 @@ def demo(
         if not as_json:
             show_split(manifest)
         with stderr.status("Starting the server and the clients"):
-            federation = LocalFederation(shards, device=device)
+            federation = LocalFederation(shards, device=device, preload_torch=True)
         with federation:
             trained = follow(federation, federation.submit(spec))
             if trained["recommendation"]:

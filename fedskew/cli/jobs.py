@@ -120,4 +120,4 @@ def _connect(options: dict[str, Any], spec: JobSpec) -> "Coordinator":
 
     check_spec(spec)  # The server would too, but only after the wait for the workers.
     with stderr.status("Starting the local federation"):
-        return LocalFederation(options["shards"], **local)
+        return LocalFederation(options["shards"], preload_torch=spec.needs_torch, **local)

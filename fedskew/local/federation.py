@@ -34,6 +34,9 @@ class LocalFederation(Coordinator):
     a path, a data frame, `(x, y)`, or `(x_train, y_train, x_test, y_test)`. Tables need `label` or
     `task`; `target`, `time` and `split` are as the flags of those names. `public` is a shard for
     the strategy shared-data. Jobs and models are gone once the federation is closed.
+
+    Sites with tables load torch when a job first needs a network. `preload_torch` loads it while
+    the server starts, which is sooner if you are going to train one.
     """
 
     _wait_seconds = 1  # So that a worker's death is soon noticed.
@@ -50,13 +53,14 @@ class LocalFederation(Coordinator):
         public: str | Path | None = None,
         device: str = "auto",
         workers: int | None = None,
+        preload_torch: bool = False,
     ) -> None:
         with ExitStack() as stack:
             stack.enter_context(exiting_on_signals())
             scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="fedskew-")))
             roles = Roles(label=label, target=target, time=time, split=split)
             paths, task = local_sites(shards, roles, task, scratch)
-            pool = self._pool = Workers(len(paths), workers)
+            pool = self._pool = Workers(len(paths), workers, preload_torch)
             stack.callback(pool.stop)
             task = task or drafted_task(paths, roles)
 

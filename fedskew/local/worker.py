@@ -25,7 +25,7 @@ def main() -> None:
     logging.basicConfig(level=logging.ERROR, format="%(message)s")
 
     gc.disable()  # These imports make many objects and no garbage.
-    from fedskew.local.workers import Orders, Readiness
+    from fedskew.local.workers import PRELOAD_TORCH, Orders, Readiness
     from fedskew_client.app import SiteApp
     from fedskew_client.guard.policy import ALL, Policy
     from fedskew_client.learners import neural_learner
@@ -33,7 +33,8 @@ def main() -> None:
     from fedskew_client.link.route import Route
     from fedskew_client.site import Site
 
-    learner = neural_learner()  # Now, while the parent starts its server.
+    if preload := PRELOAD_TORCH in sys.argv:
+        neural_learner()  # Now, while the parent starts its server.
     gc.freeze()
     gc.enable()
     line = from_parent.readline()
@@ -43,11 +44,12 @@ def main() -> None:
     orders, host = Orders.model_validate_json(line), Host()
     policy = Policy(allow=[ALL], max_kept_models=sys.maxsize)  # The server is the user's own.
     try:
-        device = learner.device_for_worker(orders.device, orders.number)
         for client in orders.clients:
             kit = client.kit
-            site = Site(kit.name, client.data, kit.task, device, client.state, client.public)
-            site.load_learner()
+            site = Site(kit.name, client.data, kit.task, orders.device, client.state, client.public)
+            site.worker = orders.number
+            if preload:
+                site.load_learner()
             host.add(site, SiteApp(site, policy=policy), Route(kit, client.state))
     except InputError as error:
         print(Readiness(error=str(error)).model_dump_json(), file=to_parent, flush=True)

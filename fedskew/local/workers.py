@@ -10,7 +10,8 @@ from fedskew_common.base.errors import FedskewError, InputError
 from fedskew_common.base.schema import Schema
 from fedskew_common.wire.kit import Kit
 
-DEFAULT_MOST_WORKERS = 8  # Each costs torch's memory, about 400 MB.
+DEFAULT_MOST_WORKERS = 8  # With torch, each costs about 400 MB.
+PRELOAD_TORCH = "--preload-torch"
 
 
 class WorkerDied(FedskewError):
@@ -36,14 +37,15 @@ class Readiness(Schema):
 
 
 class Workers:
-    """Started before their orders exist, so that they import torch while the server starts."""
+    """Started before their orders exist, so that they do their imports while the server starts."""
 
-    def __init__(self, clients: int, count: int | None) -> None:
+    def __init__(self, clients: int, count: int | None, preload_torch: bool) -> None:
         if count is not None and count < 1:
             raise InputError(f"--workers must be at least 1, not {count}.")
         count = min(count or min(os.cpu_count() or 1, DEFAULT_MOST_WORKERS), clients)
         # Not multiprocessing, which would run the user's script again in each worker.
         command = [sys.executable, "-P", "-m", "fedskew.local.worker"]
+        command += [PRELOAD_TORCH] if preload_torch else []
         self._processes = [
             subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
             for _ in range(count)

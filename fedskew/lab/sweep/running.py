@@ -63,7 +63,8 @@ def each_split(
 def run_split(shards: Path, cells: Sequence[Cell], **federation: Any) -> Iterator[Record]:
     """The cells share a federation."""
     for pooled, some in itertools.groupby(cells, lambda cell: cell.method == "pooled"):
-        with LocalFederation(_pooled(shards) if pooled else shards, **federation) as local:
+        sites = _pooled(shards) if pooled else shards
+        with LocalFederation(sites, preload_torch=True, **federation) as local:
             for cell in some:
                 try:
                     found: dict[str, Any] = {"result": local.wait(local.submit(cell.spec).id)}

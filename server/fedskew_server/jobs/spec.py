@@ -50,6 +50,11 @@ class JobSpec(Patience):
         return None
 
     @property
+    def needs_torch(self) -> bool:
+        """Whether it is sure to, so that a local federation can load torch as it starts."""
+        return False
+
+    @property
     def label(self) -> str:
         """In a list of jobs."""
         return self.title
@@ -76,6 +81,10 @@ class ModelSpec(LocalTraining, JobSpec):
     @property
     def uploaded_weights(self) -> str | None:
         return self.start
+
+    @property
+    def needs_torch(self) -> bool:
+        return True
 
     def local_training(self) -> LocalTraining:
         return LocalTraining(**self.model_dump(include=set(LocalTraining.model_fields)))

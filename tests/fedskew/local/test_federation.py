@@ -4,6 +4,7 @@ import asyncio
 
 import numpy as np
 import pandas as pd
+import psutil
 import pytest
 import torch
 
@@ -31,6 +32,19 @@ def test_the_documented_notebook_runs(tmp_path, monkeypatch):
     assert names["measured"].skewed
     assert names["trained"].accuracy > 0.9
     assert np.mean(names["answer"]["prediction"] == names["patients"]["diagnosis"]) > 0.9
+
+
+def has_torch(federation):
+    (worker,) = federation._pool._processes
+    return any("libtorch" in part.path for part in psutil.Process(worker.pid).memory_maps())
+
+
+@pytest.mark.slow
+def test_a_worker_loads_torch_only_for_a_job_that_needs_it(clinics):
+    with fedskew.LocalFederation(clinics, label="outcome", workers=1) as federation:
+        assert not has_torch(federation)
+        federation.train(rounds=1)
+        assert has_torch(federation)
 
 
 def test_data_frames_give_the_model_that_their_files_give(federation, clinics, tmp_path):
