@@ -9,16 +9,19 @@ import numpy as np
 
 from fedskew_client.data import Shard, draft_task
 from fedskew_client.data.features import numeric_features
+from fedskew_client.data.paths import client_name
 from fedskew_client.guard.gate import Gate, load_policy
 from fedskew_client.queries import known_disclosures
 from fedskew_client.refusal import Refusal
 from fedskew_client.site import Site
 from fedskew_common.base.errors import InputError
+from fedskew_common.base.logs import printable
 from fedskew_common.base.schema import Schema
 from fedskew_common.queries.base import Setup
 from fedskew_common.queries.introduction import Describe, Description
 from fedskew_common.queries.labels import SumLabels
 from fedskew_common.stats.scaling import ColumnSums
+from fedskew_common.task.fixes import AppliedFix, Fixes, load_fixes
 from fedskew_common.task.roles import Roles
 from fedskew_common.task.schema import Task, load_task
 
@@ -43,6 +46,7 @@ class Inspection(Schema):
     columns: dict[str, str]
     """What each column was read as."""
     missing: dict[str, int]
+    fixes: list[AppliedFix]
     warnings: list[str]
     leaves: Description
     """The client's reply as a job starts."""
@@ -58,15 +62,21 @@ def inspect(
     roles: Roles,
     model: str,
     policy_file: Path | None = None,
+    fix_file: Path | None = None,
 ) -> Inspection:
     policy = load_policy(policy_file)
     if task_file and roles.given():
         raise InputError(f"The task names the label. Leave {roles.flags()} out.")
     task, warnings = draft_task([data], **roles.given()) if roles.given() else (None, [])
     task = load_task(task_file) if task_file else task
+    fixes = load_fixes(fix_file) if fix_file else Fixes()
+    if fixes.site not in (None, client_name(data)):
+        warnings.append(
+            f"The fixes are for the site {fixes.site!r}. Check that {data} is its shard."
+        )
     setup = Setup.parse({"job": (policy.jobs or ["measure"])[0], "model": model}, "inspect")
     with tempfile.TemporaryDirectory() as state:
-        site = Site("site", data, task, "cpu", Path(state))
+        site = Site("site", data, task, "cpu", Path(state), fixes=fixes.fix)
         shard, gate, sums = site.shard, Gate(site, policy), None
         try:
             leaves, _ = gate.respond(Describe(setup=setup), {})
@@ -89,6 +99,7 @@ def inspect(
         groups=len(np.unique(np.concatenate(groups))) if groups else None,
         columns=dict(_columns(shard)),
         missing=shard.missing,
+        fixes=shard.fixes,
         warnings=list(dict.fromkeys(warnings + shard.warnings)),
         leaves=leaves,
         label_sums=sums,
@@ -114,6 +125,12 @@ def lines(report: Inspection) -> Iterator[str]:
         yield "\n  Columns"
         gaps = {name: f"; {count:,} missing" for name, count in report.missing.items()}
         yield from _aligned({k: read + gaps.get(k, "") for k, read in report.columns.items()})
+    if report.fixes:
+        yield "\n  Fixes, in the order that they were applied"
+    for fix in report.fixes:
+        yield f"    {printable(str(fix))}"
+        if fix.why:
+            yield f"      {printable(fix.why, len(fix.why))}"
     yield "\nWhat leaves as a job starts (--json shows it in full)"
     said = {name: str(value) for name, value in leaves if value is not None}
     said |= {

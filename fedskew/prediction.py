@@ -9,16 +9,24 @@ import pandas as pd
 
 from fedskew_client.data import Rows, read_inputs
 from fedskew_client.data.arrays import checked_rows, fitted
+from fedskew_client.data.fixing import Fixing, refuse_with_loader
+from fedskew_client.data.mended import mended_rows
 from fedskew_client.learners import neural_learner
 from fedskew_client.learners.saved import open_model
 from fedskew_common.base.errors import InputError
+from fedskew_common.task.fixes import Fix, load_fixes
 from fedskew_common.task.schema import Task, load_task
 
 MODEL_FILE = "model.safetensors"
 
 
 def predict(
-    model: str | Path, data: Any, *, task: str | Path | Task | None = None, device: str = "auto"
+    model: str | Path,
+    data: Any,
+    *,
+    task: str | Path | Task | None = None,
+    fix: str | Path | None = None,
+    device: str = "auto",
 ) -> pd.DataFrame:
     """For each row of `data`, its `prediction`: the class, the number, or the log hazard.
 
@@ -26,10 +34,11 @@ def predict(
 
     `model` is a trained model's file or folder. `data` is a path, a data frame or an array. The
     model carries its task; of `task`, only `reading` is used, which says how a file is saved.
+    `fix` is a site's file of fixes.
     """
     path = Path(model, MODEL_FILE) if Path(model).is_dir() else Path(model)
     saved, card = open_model(path)
-    rows, index = _inputs(data, card.task, task)
+    rows, index = _inputs(data, card.task, task, load_fixes(Path(fix)).fix if fix else [])
     if not len(rows):
         raise InputError("There are no rows to predict for.")
     outputs = neural_learner().outputs(path, saved, rows, device)
@@ -40,40 +49,45 @@ def predict(
     return pd.DataFrame(card.task.labels.predictions(outputs, card.label_scaling), index)
 
 
-def _inputs(data: Any, task: Task, own: str | Path | Task | None) -> tuple[Rows, pd.Index]:
+def _inputs(
+    data: Any, task: Task, own: str | Path | Task | None, fixes: list[Fix]
+) -> tuple[Rows, pd.Index]:
     if isinstance(data, str | Path):
         if own is not None:
             reading = (own if isinstance(own, Task) else load_task(Path(own))).reading
             task = task.model_copy(update={"reading": reading})
-        rows, names = _read(Path(data), task)
+        rows, names = _read(Path(data), task, fixes)
         return rows, pd.Index(names, name="input")
     if isinstance(data, pd.DataFrame):
-        return _frame_rows(data, task), data.index
+        return _frame_rows(data, task, fixes), data.index
     x = np.asarray(data)
     if task.kind != "tensor":
         x = fitted(checked_rows(x, "The data"), task, "The data")
+        x = mended_rows(x, task, Fixing(task, fixes, "The data"), "The data")
     elif x.shape[1:] == task.input_shape and x.dtype.kind in "biuf":
+        refuse_with_loader(fixes)
         x = x.astype(np.float32 if x.dtype.kind == "f" else np.int64)
     else:
         raise InputError(f"The model takes rows of shape {task.input_shape}, not {x.shape[1:]}.")
     return x, pd.RangeIndex(len(x))
 
 
-def _read(path: Path, task: Task) -> tuple[Rows, list[str]]:
+def _read(path: Path, task: Task, fixes: list[Fix]) -> tuple[Rows, list[str]]:
     if task.reading.loader:
+        refuse_with_loader(fixes)
         return neural_learner().load_inputs(path, task)
     if task.kind == "tensor":
         raise InputError(
             "This model was trained on a loader's tensors, so new data must go through that"
             " loader. Give the task file that names it, with --task."
         )
-    return read_inputs(path, task)
+    return read_inputs(path, task, fixes)
 
 
-def _frame_rows(frame: pd.DataFrame, task: Task) -> Rows:
+def _frame_rows(frame: pd.DataFrame, task: Task, fixes: list[Fix]) -> Rows:
     """Through the reader that training used, so that every cell means what it did there."""
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "data frame.csv")
         # With a column of positions, a row with no values is not taken for a blank line.
         frame.reset_index(drop=True).to_csv(path, index_label="position in the data frame")
-        return read_inputs(path, task)[0]
+        return read_inputs(path, task, fixes)[0]

@@ -30,7 +30,9 @@ class SiteApp(ClientApp):
         gate = Gate(site, policy or Policy())
         self.abilities = gate.abilities
         self._handler: Handler = gate
-        for mod in reversed([*mods, audit(site.state, gate.disclosed), scrub_errors(site.name)]):
+        for mod in reversed(
+            [*mods, audit(site.state, gate.for_the_record), scrub_errors(site.name)]
+        ):
             self._handler = partial(_through, mod, self._handler)
 
     def __call__(self, message: Message, context: Context) -> Message:

@@ -1,10 +1,11 @@
 """One site: its shard, warm in memory, and its learner."""
 
 import logging
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from pathlib import Path
 from typing import Literal
 
+from fedskew_client.data.fixing import refuse_with_loader
 from fedskew_client.data.holdout import hold_out
 from fedskew_client.data.paths import stamp
 from fedskew_client.data.read import read_shard
@@ -15,6 +16,7 @@ from fedskew_client.refusal import Refusal
 from fedskew_common.queries.base import Setup
 from fedskew_common.queries.training import VALIDATION_SHARE
 from fedskew_common.stats.arrays import Integers
+from fedskew_common.task.fixes import Fix
 from fedskew_common.task.schema import Task
 
 log = logging.getLogger(__name__)
@@ -32,9 +34,11 @@ class Site:
         state: Path,
         public: Path | None = None,
         threads: int = 1,
+        fixes: Sequence[Fix] = (),
     ) -> None:
         """`public` is a shard that every site holds, for strategies that mix it in."""
         self.name = name
+        self.fixes = tuple(fixes)
         self.state = state
         self.threads = threads
         self.public = Site(name, public, task, device, state) if public else None
@@ -52,9 +56,12 @@ class Site:
         if self._shard is None:
             self._stamp = stamp(self._data)
             if self._task and self._task.reading.loader:
+                refuse_with_loader(self.fixes)
                 self._shard = neural_learner().load_shard(self._data, self._task)
             else:
-                self._shard = read_shard(self._data, self._task)
+                self._shard = read_shard(self._data, self._task, self.fixes)
+            for fix in self._shard.fixes:
+                log.info("Fixed %s", fix, extra={"client": self.name})
             for warning in self._shard.warnings:
                 log.warning(warning, extra={"client": self.name})
         return self._shard

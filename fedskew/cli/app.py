@@ -1,6 +1,7 @@
 """What all commands share. They import heavy libraries only as they run, so --help is quick."""
 
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Annotated
 
 import click
@@ -56,6 +57,10 @@ stdout, stderr = _TextConsole(), _TextConsole(stderr=True)
 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object on stdout.")]
 Seed = Annotated[int, typer.Option(min=0, help="The same seed gives the same result.")]
+FixFile = Annotated[
+    Path | None,
+    typer.Option("--fix", metavar="FILE", help="The site's fixes, applied as its data is read."),
+]
 Server = Annotated[
     str | None,
     typer.Option(

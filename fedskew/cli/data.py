@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from rich.text import Text
 
-from fedskew.cli.app import Json, Seed, app, stderr, stdout
+from fedskew.cli.app import FixFile, Json, Seed, app, stderr, stdout
 from fedskew_common.base.errors import InputError
 
 if TYPE_CHECKING:
@@ -220,6 +220,7 @@ def inspect(
     split: SplitColumn = None,
     model: Annotated[str, typer.Option(help="The model that a job would ask for.")] = "auto",
     policy: Annotated[Path | None, typer.Option(metavar="FILE", help="The site's policy.")] = None,
+    fix: FixFile = None,
     as_json: Json = False,
 ) -> None:
     """Show how a shard is read, and what would leave the site. Nothing is sent."""
@@ -227,7 +228,7 @@ def inspect(
     from fedskew_common.task.roles import Roles
 
     roles = Roles(label=label, target=target, time=time, split=split)
-    report = inspection.inspect(data, task_file, roles, model, policy)
+    report = inspection.inspect(data, task_file, roles, model, policy, fix)
     _warn(report.warnings)
     if as_json:
         print(json.dumps(report.model_dump()))

@@ -71,6 +71,7 @@ _PLACES: dict[str, tuple[Any, Any]] = {
         Path, "Run a local federation, one client a shard. The flags below go with it.", "DIR"
     ),
     "task": _place(Path, "A task file, in place of --label.", "FILE"),
+    "fixes": _place(Path, "A folder with a file of fixes for each site that has any.", "DIR"),
     "public": _place(Path, "A public shard, for shared-data.", "PATH"),
     "device": _place(str, "auto, cpu, cuda, cuda:1, mps, ...  [default: auto]"),
     "workers": _place(int, "How many processes train."),
@@ -101,7 +102,7 @@ def _run(kind: type[JobSpec], options: dict[str, Any]) -> None:
 
 
 def _connect(options: dict[str, Any], spec: JobSpec) -> "Coordinator":
-    names = [*Roles.model_fields, "task", "public", "device", "workers"]
+    names = [*Roles.model_fields, "task", "fixes", "public", "device", "workers"]
     local = {name: options[name] for name in names if options[name] is not None}
     if options["shards"] is None:
         from fedskew.coordinator import Coordinator
@@ -111,7 +112,7 @@ def _connect(options: dict[str, Any], spec: JobSpec) -> "Coordinator":
         ]:
             raise InputError(
                 f"{' and '.join(flags)} can only go with --shards. On a server, each site has its"
-                " own task and device, which it gives to `fedskew client`."
+                " own task, fixes and device, which it gives to `fedskew client`."
             )
         return Coordinator(options["server"])
     if options["server"]:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from fedskew.cli.app import Device, JsonLogs, app, stdout
+from fedskew.cli.app import Device, FixFile, JsonLogs, app, stdout
 from fedskew_common.base.errors import InputError
 
 if TYPE_CHECKING:
@@ -17,6 +17,7 @@ def client(
     kit: Annotated[Path, typer.Option(help="From `fedskew invite`.")],
     data: Annotated[Path | None, typer.Option(help="The site's shard.")] = None,
     task: Annotated[Path | None, typer.Option(help="A task file, if not the kit's.")] = None,
+    fix: FixFile = None,
     policy: Annotated[
         Path | None, typer.Option(metavar="FILE", help="What may leave the site, as TOML.")
     ] = None,
@@ -53,6 +54,7 @@ def client(
     """Join a federation with one shard, and answer its requests."""
     from fedskew_client.guard.gate import load_policy
     from fedskew_common.base import logs
+    from fedskew_common.task.fixes import load_fixes
     from fedskew_common.task.schema import load_task
     from fedskew_common.wire.addresses import Address
 
@@ -70,6 +72,7 @@ def client(
             f"Cannot make {route.state}: {error.strerror}. Name a writable folder with --state."
         ) from error
     site_task = load_task(task) if task else route.kit.task
+    fixes = load_fixes(fix, route.kit.name).fix if fix else []
     logs.configure(json_logs)
 
     from fedskew.cli.running import run_until_stopped
@@ -78,7 +81,7 @@ def client(
     from fedskew_client.link.metrics import SiteMetrics
     from fedskew_client.site import Site
 
-    site = Site(route.kit.name, data, site_task, device, route.state, public, threads)
+    site = Site(route.kit.name, data, site_task, device, route.state, public, threads, fixes)
     host, counting = Host(), SiteMetrics()
     connection = host.add(site, SiteApp(site, [counting], site_policy), route)
     if metrics:

@@ -16,6 +16,7 @@ from fedskew_client.refusal import Refusal
 from fedskew_client.site import Site
 from fedskew_common.base.errors import InputError
 from fedskew_common.base.names import check_name, file_stem, split_names
+from fedskew_common.task.fixes import Fixes, load_fixes
 from fedskew_common.task.schema import Task, load_task
 
 log = logging.getLogger(__name__)
@@ -34,20 +35,21 @@ app = NodeApp()
 
 def _answer(message: Message, context: Context) -> Message:
     try:
-        node, task = _node(context)
-        site_app = _site_app(node, task and task.model_dump_json())
+        node, task, fixes = _node(context)
+        site_app = _site_app(node, task and task.model_dump_json(), fixes.model_dump_json())
     except InputError as error:
         log.error("%s", error)
         raise Refusal("its --node-config does not set up a site; its log says why") from error
     return site_app(message, context)
 
 
-def _node(context: Context) -> tuple[NodeConfig, Task | None]:
+def _node(context: Context) -> tuple[NodeConfig, Task | None, Fixes]:
     run = run_config(context.run_config)
     # A node that names its data is a real site, and no run may put other data in its place.
     if not run.shards or "fedskew-data" in context.node_config:
         node = node_config(context.node_config)
-        return node, load_task(node.task) if node.task else None
+        fixes = load_fixes(node.fix, _name(node)) if node.fix else Fixes()
+        return node, load_task(node.task) if node.task else None, fixes
     folder = run.folder(context.run_id)
     sites = _simulated(folder)
     name = list(sites.paths)[int(context.node_config["partition-id"])]
@@ -60,7 +62,11 @@ def _node(context: Context) -> tuple[NodeConfig, Task | None]:
         device=run.device,
         allow=ALL,
     )
-    return node, sites.task
+    return node, sites.task, Fixes(fix=sites.fixes.get(name, []))
+
+
+def _name(node: NodeConfig) -> str:
+    return check_name(node.name or client_name(node.data))
 
 
 @lru_cache(1)
@@ -69,13 +75,13 @@ def _simulated(folder: Path) -> Simulated:
 
 
 @lru_cache(_WARM_SITES)
-def _site_app(node: NodeConfig, task_json: str | None) -> ClientApp:
+def _site_app(node: NodeConfig, task_json: str | None, fixes_json: str) -> ClientApp:
     if not node.data.exists():
         raise InputError(f"There is no shard at {node.data}.")
     node.state.mkdir(mode=0o700, parents=True, exist_ok=True)
-    name = check_name(node.name or client_name(node.data))
+    name, fixes = _name(node), Fixes.model_validate_json(fixes_json).fix
     task = Task.model_validate_json(task_json) if task_json else None
-    site = Site(name, node.data, task, node.device, node.state, node.public, node.threads)
+    site = Site(name, node.data, task, node.device, node.state, node.public, node.threads, fixes)
     if node.device not in ("auto", "cpu"):
         site.load_learner()  # A device that cannot be used is a fault of the node's config.
     return SiteApp(site, policy=load_policy(node.policy, split_names(node.allow)))

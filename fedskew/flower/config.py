@@ -10,6 +10,7 @@ from pydantic import AfterValidator, Field
 from fedskew_common.base.errors import InputError
 from fedskew_common.base.names import Name
 from fedskew_common.base.schema import Schema
+from fedskew_common.task.fixes import Fix
 from fedskew_common.task.roles import Roles
 from fedskew_common.task.schema import Task
 from fedskew_server.jobs.registry import find_kind
@@ -37,6 +38,7 @@ class RunConfig(Roles):
     shards: Absolute | None = None
     """Makes the run a simulation, to which the rest and the roles of columns belong."""
     task: Absolute | None = None
+    fixes: Absolute | None = None
     public: Absolute | None = None
     device: str = "auto"
 
@@ -54,6 +56,7 @@ class NodeConfig(Schema):
     state: Absolute
     name: Name | None = None
     task: Absolute | None = None
+    fix: Absolute | None = None
     policy: Absolute | None = None
     allow: str = ""
     """Separated by commas."""
@@ -67,6 +70,7 @@ class Simulated(Schema):
 
     paths: dict[str, Path]
     task: Task | None
+    fixes: dict[str, list[Fix]] = Field({})
 
 
 def run_config(values: Mapping[str, Any]) -> RunConfig:
@@ -74,7 +78,9 @@ def run_config(values: Mapping[str, Any]) -> RunConfig:
     if "out" not in own:
         raise InputError("Name a folder for the result, as in --run-config \"out='$PWD/runs'\".")
     config = RunConfig.parse(own, "--run-config")
-    local = [key for key in (*Roles.model_fields, "task", "public", "device") if key in own]
+    local = [
+        key for key in (*Roles.model_fields, "task", "fixes", "public", "device") if key in own
+    ]
     if local and not config.shards:
         raise InputError(
             f"Keys such as {local[0]} need shards. A SuperNode has its own, in --node-config."

@@ -10,7 +10,7 @@ from flwr.serverapp import Grid, ServerApp
 from fedskew.cli.follow import check_out
 from fedskew.cli.show import show_result
 from fedskew.flower.config import SITES_FILE, RunConfig, Simulated, job_spec, run_config
-from fedskew.local.sites import drafted_task, local_sites, patient
+from fedskew.local.sites import drafted_task, local_fixes, local_sites, patient
 from fedskew_common.base.errors import FedskewError, InputError
 from fedskew_common.base.files import write_text
 from fedskew_common.base.names import file_stem
@@ -61,7 +61,8 @@ def _run(grid: Grid, context: Context) -> None:
 def _await_simulation(grid: Grid, config: RunConfig, shards: Path, folder: Path) -> None:
     """The engine registers its nodes while the ServerApp starts."""
     paths, task = local_sites(shards, config.roles(), config.task, folder)
-    sites = Simulated(paths=paths, task=task or drafted_task(paths, config.roles()))
+    task = task or drafted_task(paths, config.roles())
+    sites = Simulated(paths=paths, task=task, fixes=local_fixes(config.fixes, paths))
     write_text(folder / SITES_FILE, sites.model_dump_json())
     give_up = time.monotonic() + _REGISTER_SECONDS
     while (nodes := len(list(grid.get_node_ids()))) != len(paths):

@@ -11,7 +11,7 @@ from typing import Any
 
 from fedskew.coordinator import Coordinator, OnEvent
 from fedskew.local.signals import exiting_on_signals
-from fedskew.local.sites import Shards, drafted_task, local_sites, patient
+from fedskew.local.sites import Shards, drafted_task, local_fixes, local_sites, patient
 from fedskew.local.workers import Placement, WorkerDied, Workers
 from fedskew_common.base.errors import FedskewError, InputError, JobError
 from fedskew_common.base.names import file_stem, kept_model
@@ -32,8 +32,9 @@ class LocalFederation(Coordinator):
 
     `shards` is a folder of shards, or the sites' data as a list or a dict by name. A site's data is
     a path, a data frame, `(x, y)`, or `(x_train, y_train, x_test, y_test)`. Tables need `label` or
-    `task`; `target`, `time` and `split` are as the flags of those names. `public` is a shard for
-    the strategy shared-data. Jobs and models are gone once the federation is closed.
+    `task`; `target`, `time` and `split` are as the flags of those names. `fixes` is a folder with
+    a file of fixes for each site that has any. `public` is a shard for the strategy shared-data.
+    Jobs and models are gone once the federation is closed.
 
     Sites with tables load torch when a job first needs a network. `preload_torch` loads it while
     the server starts, which is sooner if you are going to train one.
@@ -50,6 +51,7 @@ class LocalFederation(Coordinator):
         time: str | None = None,
         split: str | None = None,
         task: str | Path | Task | None = None,
+        fixes: str | Path | None = None,
         public: str | Path | None = None,
         device: str = "auto",
         workers: int | None = None,
@@ -60,6 +62,7 @@ class LocalFederation(Coordinator):
             scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="fedskew-")))
             roles = Roles(label=label, target=target, time=time, split=split)
             paths, task = local_sites(shards, roles, task, scratch)
+            fixes_of = local_fixes(fixes, paths)
             pool = self._pool = Workers(len(paths), workers, preload_torch)
             stack.callback(pool.stop)
             task = task or drafted_task(paths, roles)
@@ -77,6 +80,7 @@ class LocalFederation(Coordinator):
                     data=path,
                     state=scratch / f"client-{number}",
                     public=public,
+                    fixes=fixes_of.get(name, []),
                 )
                 for number, (name, path) in enumerate(paths.items())
             ]

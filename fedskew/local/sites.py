@@ -1,16 +1,19 @@
 """The sites of a local or simulated federation, from a folder or from a notebook's data."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 import numpy as np
 
 from fedskew_client.data import federation_task, find_shards
-from fedskew_client.data.paths import entries
+from fedskew_client.data.paths import client_name, entries
 from fedskew_common.base.errors import InputError
 from fedskew_common.base.names import check_name, file_stem
+from fedskew_common.base.text import listed
+from fedskew_common.task.fixes import Fix, load_fixes
 from fedskew_common.task.roles import Roles
 from fedskew_common.task.schema import TASK_FILE, Reading, Task, load_task
 from fedskew_server.federation.patience import MAX_CLIENTS
@@ -41,6 +44,31 @@ def drafted_task(paths: dict[str, Path], roles: Roles) -> Task | None:
     for warning in warnings:
         log.warning("%s", warning)
     return drafted
+
+
+def local_fixes(folder: str | Path | None, sites: Collection[str]) -> dict[str, list[Fix]]:
+    """Each site's fixes, from the file that is named after it."""
+    if folder is None:
+        return {}
+    remedy = "Give the folder DIR/fixes, which `fedskew explain --out DIR` writes."
+    if not Path(folder).is_dir():
+        raise InputError(f"{folder} is not a folder. {remedy}")
+    found: dict[str, list[Fix]] = {}
+    for path in entries(Path(folder)):
+        if path.suffix.lower() == ".md":
+            continue
+        if path.suffix.lower() != ".toml":
+            raise InputError(f"{path} is not a file of fixes, which is named SITE.toml. {remedy}")
+        name = path.stem if path.stem in sites else unquote(path.stem)
+        if name not in sites:
+            raise InputError(
+                f"{path} is named after none of the sites, which are {listed(sites)}. Rename it, or"
+                " move it away."
+            )
+        if name in found:
+            raise InputError(f"{folder} has two files for the site {name!r}. Join them into one.")
+        found[name] = load_fixes(path, name).fix
+    return found
 
 
 def patient(spec: JobSpec) -> JobSpec:
@@ -92,7 +120,7 @@ def _for_loader(folder: Path) -> dict[str, Path]:
     """Only the loader knows its format, so all but tasks and notes count as shards."""
     found: dict[str, Path] = {}
     for path in entries(folder):
-        name = path.name if path.is_dir() else path.stem
+        name = client_name(path)
         if path.is_file() and path.suffix.lower() in (".toml", ".md"):
             continue
         if found.setdefault(name, path) != path:

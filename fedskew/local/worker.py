@@ -46,7 +46,15 @@ def main() -> None:
     try:
         for client in orders.clients:
             kit = client.kit
-            site = Site(kit.name, client.data, kit.task, orders.device, client.state, client.public)
+            site = Site(
+                kit.name,
+                client.data,
+                kit.task,
+                orders.device,
+                client.state,
+                client.public,
+                fixes=client.fixes,
+            )
             site.worker = orders.number
             if preload:
                 site.load_learner()

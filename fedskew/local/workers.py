@@ -8,6 +8,7 @@ from pathlib import Path
 
 from fedskew_common.base.errors import FedskewError, InputError
 from fedskew_common.base.schema import Schema
+from fedskew_common.task.fixes import Fix
 from fedskew_common.wire.kit import Kit
 
 DEFAULT_MOST_WORKERS = 8  # With torch, each costs about 400 MB.
@@ -24,6 +25,7 @@ class Placement(Schema):
     data: Path
     state: Path
     public: Path | None
+    fixes: list[Fix]
 
 
 class Orders(Schema):

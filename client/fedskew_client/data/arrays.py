@@ -141,7 +141,7 @@ def array_contents(
     groups = number_groups(*beside_rows("groups")) if grouped else [None] * len(xs)
     owners = [values.astype(str) for values in beside_rows(by)] if by else None
     parts = [Part(*part) for part in zip(xs, ys, groups, strict=True)]
-    return Contents(task, parts, owners, _missing(xs, task))
+    return Contents(task, parts, owners, missing_numbers(xs, task))
 
 
 def checked_rows(x: NDArray[Any], source: object) -> NDArray[Any]:
@@ -209,7 +209,7 @@ def _implied_task(x: NDArray[Any], values: dict[str, Any], source: object) -> Ta
         raise ShardError(str(error)) from None
 
 
-def _missing(xs: list[NDArray[Any]], task: Task) -> dict[str, int]:
+def missing_numbers(xs: list[NDArray[Any]], task: Task) -> dict[str, int]:
     if task.kind == "image":
         return {}
     counts = np.sum([np.isnan(x).sum(axis=0) for x in xs], axis=0)

@@ -33,10 +33,18 @@ def are_numbers(cells: pd.Series) -> pd.Series:
 
 def numbers(sheet: Sheet, name: str, dtype: type[Any] = np.float32) -> NDArray[Any]:
     """A column as numbers, NaN where missing."""
+    return narrowed(sheet, name, exact_numbers(sheet, name), dtype)
+
+
+def exact_numbers(sheet: Sheet, name: str) -> Floats:
     exact = plain_numbers(sheet, name)
     if exact is None:
         text = _with_points(sheet, _with_hyphens(sheet.column(name)))
         exact = _without_codes(sheet, _parsed(pa.chunked_array([text.mask(text == "")])))
+    return exact
+
+
+def narrowed(sheet: Sheet, name: str, exact: Floats, dtype: type[Any] = np.float32) -> NDArray[Any]:
     with np.errstate(over="ignore"):
         # Adding zero turns -0.0, which only some formats keep, into 0.0.
         values: NDArray[Any] = exact.astype(dtype) + dtype(0)

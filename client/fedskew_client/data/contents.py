@@ -11,6 +11,7 @@ from fedskew_client.data.holdout import hold_out, with_each_owner
 from fedskew_client.data.shard import Part, Rows, Shard
 from fedskew_common.base.errors import ShardError
 from fedskew_common.stats.arrays import Integers
+from fedskew_common.task.fixes import AppliedFix
 from fedskew_common.task.schema import Task
 
 TEST_SHARE = 0.25
@@ -34,6 +35,7 @@ class Contents:
     """For each part, every row's value in the column that a partition goes by."""
     missing: dict[str, int] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
+    fixes: list[AppliedFix] = field(default_factory=list)
 
     def with_test_part(self, source: object) -> "Contents":
         if len(self.parts) == 2:
@@ -54,7 +56,7 @@ class Contents:
             )
         owners = [self.owners[0][side] for side in sides] if self.owners else None
         parts = [take(whole, side) for side in sides]
-        return Contents(self.task, parts, owners, self.missing, self.warnings)
+        return replace(self, parts=parts, owners=owners)
 
     def shard(self, source: object) -> Shard:
         train, test = self.with_test_part(source).parts
@@ -74,7 +76,13 @@ class Contents:
             warnings.append(
                 f"Groups in both the training and the test part: {both}. Scores will flatter."
             )
-        return Shard(self.task, train, test, _sha256(train, test), self.missing, warnings)
+        warnings += [
+            f"Fix {at + 1} (column {fix.column!r}) changed no cell. Check that it belongs here."
+            for at, fix in enumerate(self.fixes)
+            if not fix.changed
+        ]
+        sha256 = _sha256(train, test)
+        return Shard(self.task, train, test, sha256, self.missing, warnings, self.fixes)
 
 
 def take(part: Part, positions: Integers) -> Part:

@@ -1,58 +1,72 @@
 """Reading a path in any format. pandas and Pillow load only for the formats that need them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
 from fedskew_client.data.arrays import array_contents, checked_rows, fitted, load_npz
 from fedskew_client.data.contents import Contents
+from fedskew_client.data.fixing import Fixing
+from fedskew_client.data.mended import mended_contents, mended_rows
 from fedskew_client.data.paths import Format, format_of
 from fedskew_client.data.shard import Rows, Shard
 from fedskew_common.base.errors import ShardError, TaskMismatch
+from fedskew_common.task.fixes import Fix
 from fedskew_common.task.schema import Task
 from fedskew_common.task.targets import DEFAULT_TARGET
 
 
-def read_shard(path: Path, task: Task | None = None) -> Shard:
+def read_shard(path: Path, task: Task | None = None, fixes: Sequence[Fix] = ()) -> Shard:
     """Read a site's data. An npz file or an image folder can do without a task."""
     with readable(path):
-        return read_contents(path, task).shard(path)
+        return read_contents(path, task, fixes=fixes).shard(path)
 
 
 def read_contents(
-    path: Path, task: Task | None, by: str | None = None, target: str | None = None
+    path: Path,
+    task: Task | None,
+    by: str | None = None,
+    target: str | None = None,
+    fixes: Sequence[Fix] = (),
 ) -> Contents:
     """`target` is for an npz file that has no task."""
     with readable(path):
         form = _format(path, task)
-        if form == "npz":
-            return array_contents(load_npz(path, by), task, path, by, target)
         if form == "table":
             from fedskew_client.data.tables import table_contents
 
-            return table_contents(path, _of_kind(task, "table", path), by)
+            return table_contents(path, _of_kind(task, "table", path), by, fixes)
         if form == "image":
             raise ShardError(f"{path} is one image. Name a folder that has a folder a class.")
-        from fedskew_client.data.folders import draft_images, folder_contents
+        if form == "npz":
+            contents = array_contents(load_npz(path, by), task, path, by, target)
+        else:
+            contents = _folder_contents(path, task, by)
+        return mended_contents(contents, Fixing(contents.task, fixes, path), path)
 
-        task, warnings = (task, []) if task else draft_images([path], target=DEFAULT_TARGET)
-        contents = folder_contents(path, _of_kind(task, "image", path), by)
-        return replace(contents, warnings=list(dict.fromkeys(warnings + contents.warnings)))
+
+def _folder_contents(path: Path, task: Task | None, by: str | None) -> Contents:
+    from fedskew_client.data.folders import draft_images, folder_contents
+
+    task, warnings = (task, []) if task else draft_images([path], target=DEFAULT_TARGET)
+    contents = folder_contents(path, _of_kind(task, "image", path), by)
+    return replace(contents, warnings=list(dict.fromkeys(warnings + contents.warnings)))
 
 
-def read_inputs(path: Path, task: Task) -> tuple[Rows, list[str]]:
+def read_inputs(path: Path, task: Task, fixes: Sequence[Fix] = ()) -> tuple[Rows, list[str]]:
     """Rows to predict for, and a name for each: its row number, position or file name."""
     with readable(path):
-        form = _format(path, task)
+        form, fixing = _format(path, task), Fixing(task, fixes, path)
         if form == "npz":
             arrays = load_npz(path)
             x = next(arrays[name] for name in ("x", "x_test", "x_train") if name in arrays)
-            return fitted(checked_rows(x, path), task, path), [str(at) for at in range(len(x))]
+            x = fitted(checked_rows(x, path), task, path)
+            return mended_rows(x, task, fixing, path), [str(at) for at in range(len(x))]
         if form == "table":
             from fedskew_client.data.tables import table_inputs
 
-            return table_inputs(path, _of_kind(task, "table", path))
+            return table_inputs(path, _of_kind(task, "table", path), fixing)
         from fedskew_client.data.folders import image_inputs
 
         return image_inputs(path, _of_kind(task, "image", path))

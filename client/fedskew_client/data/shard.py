@@ -6,6 +6,7 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from fedskew_common.task.fixes import AppliedFix
 from fedskew_common.task.schema import Task
 from fedskew_common.task.targets.base import Labels
 
@@ -43,3 +44,4 @@ class Shard:
     missing: dict[str, int] = field(default_factory=dict)
     """Missing values by column. Like the warnings, these stay at the site."""
     warnings: list[str] = field(default_factory=list)
+    fixes: list[AppliedFix] = field(default_factory=list)

@@ -1,25 +1,29 @@
 """A table's rows as the task's features and labels."""
 
+from collections.abc import Sequence
+from itertools import zip_longest
 from pathlib import Path
 
 import numpy as np
 
-from fedskew_client.data.cells import distinct, label_cells, numbers
+from fedskew_client.data.cells import distinct, exact_numbers, label_cells, narrowed
 from fedskew_client.data.contents import Contents, take
 from fedskew_client.data.features import Features
+from fedskew_client.data.fixing import UNKNOWN, Fixing
 from fedskew_client.data.limits import MAX_ARRAY_BYTES, require_at_most
 from fedskew_client.data.shard import Part, Rows
 from fedskew_client.data.sheets import DOTS, Sheet, read_sheet
 from fedskew_common.base.errors import ShardError, TaskMismatch
 from fedskew_common.base.text import fold, listed
-from fedskew_common.stats.arrays import Integers
+from fedskew_common.stats.arrays import Integers, Mask
+from fedskew_common.task.fixes import Fix
 from fedskew_common.task.schema import Column, Task
-from fedskew_common.task.targets.base import Labels, Target
+from fedskew_common.task.targets.base import Cells, Labels, Target, Vocabulary
 
 SIDES = {"train": 0, "training": 0, "test": 1, "testing": 1}
 
 
-def table_contents(path: Path, task: Task, by: str | None) -> Contents:
+def table_contents(path: Path, task: Task, by: str | None, fixes: Sequence[Fix] = ()) -> Contents:
     if not task.label:
         raise ShardError(
             f'The task names no label, and {path} needs one. Add label = "COLUMN" to it.',
@@ -27,11 +31,10 @@ def table_contents(path: Path, task: Task, by: str | None) -> Contents:
         )
     roles = [*task.labels.columns, task.group, task.split, by]
     known = [*filter(None, roles), *(column.name for column in task.columns)]
+    fixing = Fixing(task, fixes, path)
     sheet = read_sheet(path, task.reading, known, _missing_marks(task))
-    for name in filter(None, task.labels.columns):
-        sheet = labelled(sheet, name)
-    y = read_labels(sheet, task.labels)
-    x, missing = _features(sheet, task)
+    sheet, y = _fixed_labels(sheet, task.labels, fixing)
+    x, missing = _features(sheet, task, fixing)
     groups = _ids(sheet, task.group)[0] if task.group else None
     owners = None
     if by:
@@ -45,29 +48,45 @@ def table_contents(path: Path, task: Task, by: str | None) -> Contents:
     if task.split:
         sides = _sides(sheet, task.split)
         parts, owners = [take(parts[0], s) for s in sides], owners and [owners[0][s] for s in sides]
-    return Contents(task, parts, owners, missing, warnings)
+    return Contents(task, parts, owners, missing, warnings, fixing.applied)
 
 
-def table_inputs(path: Path, task: Task) -> tuple[Rows, list[str]]:
+def table_inputs(path: Path, task: Task, fixing: Fixing) -> tuple[Rows, list[str]]:
     names = [column.name for column in task.columns]
     sheet = read_sheet(path, task.reading, names, _missing_marks(task))
-    return _features(sheet, task)[0], [f"row {row}" for row in sheet.rows]
+    return _features(sheet, task, fixing)[0], [f"row {row}" for row in sheet.rows]
 
 
 def labelled(sheet: Sheet, label: str) -> Sheet:
     """The sheet without its rows that have no label."""
-    blank = sheet.column(label) == ""
+    return _without(sheet, (sheet.column(label) == "").to_numpy(bool), label)
+
+
+def _without(sheet: Sheet, blank: Mask, label: str, cause: str = "") -> Sheet:
     if not blank.any():
         return sheet
     if blank.all():
         raise ShardError(
-            f"{sheet.path} has no value under {label!r}. Fill it in.", "its table has no labels"
+            f"{sheet.path} has no value under {label!r}{cause}. Fill it in.",
+            "its table has no labels",
         )
     warning = (
-        f"Rows of {sheet.path.name} without a label in {label!r} are left out: {blank.sum():,}, "
-        f"from row {blank.idxmax()}."
+        f"Rows of {sheet.path.name} without a label in {label!r}{cause} are left out:"
+        f" {blank.sum():,}, from row {sheet.rows[blank.argmax()]}."
     )
-    return sheet.only(~blank.to_numpy(bool), warning)
+    return sheet.only(~blank, warning)
+
+
+def _fixed_labels(sheet: Sheet, target: Target, fixing: Fixing) -> tuple[Sheet, Labels]:
+    """The rows that have a label, and their labels."""
+    names, columns = list(filter(None, target.columns)), list[Cells]()
+    for name in names:
+        sheet = labelled(sheet, name)
+    for name, vocabulary in zip_longest(names, [target.vocabulary]):
+        cells, blank = fixing.cells(name, label_cells(sheet, name), vocabulary)
+        sheet = _without(sheet, blank, name, " once it is fixed")
+        columns = [column.only(np.flatnonzero(~blank)) for column in [*columns, cells]]
+    return sheet, target.from_cells(*columns)
 
 
 def _missing_marks(task: Task) -> list[str]:
@@ -95,38 +114,37 @@ def _sides(sheet: Sheet, name: str) -> list[Integers]:
     return [np.flatnonzero(side == number) for number in (0, 1)]
 
 
-def _features(sheet: Sheet, task: Task) -> tuple[Rows, dict[str, int]]:
+def _features(sheet: Sheet, task: Task, fixing: Fixing) -> tuple[Rows, dict[str, int]]:
     numeric = [column for column in task.columns if column.type == "number"]
     coded = [column for column in task.columns if column.type == "category"]
     rows = len(sheet.rows)
     require_at_most(4 * rows * len(task.columns), MAX_ARRAY_BYTES, "bytes of features", sheet.path)
     x = np.empty((rows, len(numeric)), np.float32)
     for at, column in enumerate(numeric):
-        x[:, at] = numbers(sheet, column.name)
+        fixed = fixing.numbers(column.name, exact_numbers(sheet, column.name))
+        x[:, at] = narrowed(sheet, column.name, fixed)
     categories = np.empty((rows, len(coded)), np.int16)
     for at, column in enumerate(coded):
-        categories[:, at] = _categories(sheet, column)
+        categories[:, at] = _categories(sheet, column, fixing)
     gaps = [*np.isnan(x).sum(axis=0), *(categories < 0).sum(axis=0)]
     missing = {c.name: int(n) for c, n in zip([*numeric, *coded], gaps, strict=True) if n}
     return Features(x, categories, [len(c.categories) for c in coded]).as_rows(), missing
 
 
-def _categories(sheet: Sheet, column: Column) -> Integers:
+def _categories(sheet: Sheet, column: Column, fixing: Fixing) -> Integers:
     """Each cell's position among the column's categories, or -1 where it is missing."""
     cells = sheet.text(column.name).fill_null("").combine_chunks().dictionary_encode()
     codes, written = cells.indices.to_numpy(), cells.dictionary.to_pylist()
-    values = [fold(text) for text in written]
-    known = {"": -1} | {fold(name): at for at, name in enumerate(column.categories)}
-    for code, value in enumerate(values):
-        if value not in known:
-            row = sheet.rows[(codes == code).argmax()]
-            raise TaskMismatch(
-                f"{sheet.where(row, column.name)}: {written[code][:60]!r} is not one of its "
-                f"categories ({listed(column.categories)}). Correct it, or add it to every "
-                "site's task.",
-                f"its column {column.name!r} has a value that is not among the task's categories",
-            )
-    positions: Integers = np.array([known[value] for value in values])[codes]
+    vocabulary = Vocabulary.of(column.categories)
+    positions: Integers = fixing.positions(column.name, codes, written, vocabulary)[codes]
+    if (unknown := positions == UNKNOWN).any():
+        at = unknown.argmax()
+        raise TaskMismatch(
+            f"{sheet.where(sheet.rows[at], column.name)}: {written[codes[at]][:60]!r} is not one of"
+            f" its categories ({listed(column.categories)}). Correct it, or add it to every site's"
+            " task.",
+            f"its column {column.name!r} has a value that is not among the task's categories",
+        )
     return positions
 
 

@@ -17,16 +17,19 @@ AUDIT_FILE = "audit.jsonl"
 FILE_BYTES = 20 * 2**20
 OLDER_FILES = 4
 
+About = Callable[[Message], dict[str, Any]]
+"""More keys for the entry of a message that was answered."""
+
 log = logging.getLogger(__name__)
 
 
-def audit(state: Path, disclosed: Callable[[Message], list[str]]) -> Mod:
+def audit(state: Path, about: About) -> Mod:
     """Record each reply before it leaves. One that cannot be recorded does not leave."""
 
     def mod(message: Message, context: Context, call_next: ClientAppCallable) -> Message:
         reply = call_next(message, context)
         try:
-            entry = _entry(message, reply, disclosed)
+            entry = _entry(message, reply, about)
             _append(state / AUDIT_FILE, json.dumps(entry).encode() + b"\n")
         except OSError as error:
             log.error("Nothing is sent until the audit log can be written: %s", error)
@@ -36,9 +39,7 @@ def audit(state: Path, disclosed: Callable[[Message], list[str]]) -> Mod:
     return mod
 
 
-def _entry(
-    message: Message, reply: Message, disclosed: Callable[[Message], list[str]]
-) -> dict[str, Any]:
+def _entry(message: Message, reply: Message, about: About) -> dict[str, Any]:
     entry: dict[str, Any] = {
         "version": 1,
         "time": datetime.now(UTC).isoformat(timespec="seconds"),
@@ -47,7 +48,7 @@ def _entry(
     if reply.has_error():
         return entry | {"error": reply.error.reason}
     return entry | {
-        "discloses": disclosed(message),
+        **about(message),
         "sent": json.loads(str(reply.content.config_records["body"]["json"])),
         "arrays": {key: _summary(record) for key, record in reply.content.array_records.items()},
     }

@@ -21,7 +21,7 @@ from fedskew_common.base.logs import printable
 from fedskew_common.base.schema import Schema
 from fedskew_common.base.text import listed
 from fedskew_common.queries.base import JobQuery, Query
-from fedskew_common.queries.introduction import Abilities
+from fedskew_common.queries.introduction import Abilities, DescribeData
 from fedskew_common.task.disclosures import line_to_allow
 from fedskew_common.wire.records import body_of, pack, to_record, weights_in
 
@@ -79,10 +79,14 @@ class Gate:
         body, arrays = answer()
         return responder.trim(body), arrays
 
-    def disclosed(self, message: Message) -> list[str]:
-        """The names of what a reply to this message holds. It has been answered."""
+    def for_the_record(self, message: Message) -> dict[str, Any]:
+        """The names of what the reply to this message holds; and as a job starts, the fixes."""
         request = _read(message, self._responders[message.metadata.message_type].query)
-        return [d.name for d in request.disclosed(lambda: self._site.shard.task)]
+        disclosed = request.disclosed(lambda: self._site.shard.task)
+        record: dict[str, Any] = {"discloses": [d.name for d in disclosed]}
+        if self._site.fixes and isinstance(request, DescribeData):
+            record["fixes"] = [f.model_dump(exclude_defaults=True) for f in self._site.shard.fixes]
+        return record
 
     def _require_allowed(self, request: Query, responder: Responder[Any]) -> None:
         policy = self._policy

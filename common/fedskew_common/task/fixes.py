@@ -6,7 +6,9 @@ from typing import Literal, Self
 import tomli_w
 from pydantic import Field, model_validator
 
+from fedskew_common.base.errors import InputError
 from fedskew_common.base.schema import Schema
+from fedskew_common.base.text import fold, in_words
 from fedskew_common.task.schema import Name
 
 MAX_FIXES = 1_000
@@ -33,7 +35,27 @@ class Fix(Schema):
             raise ValueError("a fix has one of missing, factor with offset, and swap")
         if not self.factor:
             raise ValueError("a factor of 0 would erase the column")
+        if self.swap and fold(self.swap[0]) == fold(self.swap[1]):
+            raise ValueError("a swap needs two different values")
         return self
+
+
+class AppliedFix(Fix):
+    changed: int
+    """How many cells."""
+
+    def __str__(self) -> str:
+        if self.swap:
+            did = f"{self.swap[0]!r} and {self.swap[1]!r} trade places"
+        elif self.missing:
+            did = f"missing where it is {in_words([f'{code:.12g}' for code in self.missing])}"
+        else:
+            steps = [f"times {self.factor:.12g}"] * (self.factor != 1)
+            if self.offset:
+                steps.append(f"{'plus' if self.offset > 0 else 'minus'} {abs(self.offset):.12g}")
+            did = ", ".join(steps)
+        cells = "1 cell" if self.changed == 1 else f"{self.changed:,} cells"
+        return f"{self.column}: {did}; {cells} changed"
 
 
 class Fixes(Schema):
@@ -44,8 +66,15 @@ class Fixes(Schema):
     """They apply in this order."""
 
 
-def load_fixes(path: Path) -> Fixes:
-    return Fixes.from_toml(path, "`fedskew explain --out DIR` writes such files to DIR/fixes.")
+def load_fixes(path: Path, site: str | None = None) -> Fixes:
+    """`site` is the one that would apply them, where its name is known."""
+    fixes = Fixes.from_toml(path, "`fedskew explain --out DIR` writes such files to DIR/fixes.")
+    if site and fixes.site not in (None, site):
+        raise InputError(
+            f"{path} holds the fixes of the site {fixes.site!r}, and this is {site!r}. Use this"
+            " site's own file, or correct `site` in that one."
+        )
+    return fixes
 
 
 def fixes_toml(fixes: Fixes) -> str:

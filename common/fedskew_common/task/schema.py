@@ -11,7 +11,7 @@ from fedskew_common.base.files import write_text
 from fedskew_common.base.schema import Schema, Word, added
 from fedskew_common.base.text import require_distinct
 from fedskew_common.task.targets import DEFAULT_TARGET, find_target
-from fedskew_common.task.targets.base import Target
+from fedskew_common.task.targets.base import Target, Vocabulary
 from fedskew_common.task.targets.class_labels import MAX_CLASSES, class_numbers
 
 MAX_COLUMNS = 50_000
@@ -49,6 +49,10 @@ class Column(Schema):
             )
         require_distinct(self.categories, f"the categories of {self.name!r}")
         return self
+
+    @property
+    def vocabulary(self) -> Vocabulary | None:
+        return Vocabulary.of(self.categories) if self.categories else None
 
 
 class Reading(Schema):

@@ -49,6 +49,32 @@ class Cells:
         found: Integers = np.array([known.get(fold(text), -1) for text in self.written], np.int64)
         return found[self.codes]
 
+    def only(self, rows: Integers) -> "Cells":
+        return Cells(
+            self.codes[rows],
+            self.written,
+            lambda row: self.where(int(rows[row])),
+            lambda: self.numbers()[rows],
+        )
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    """The values of a column that is one of a list: its categories, classes or events."""
+
+    names: Sequence[str]
+    positions: Mapping[str, int]
+    """By each folded spelling that a file may use, the position of its name."""
+
+    @classmethod
+    def of(cls, names: Sequence[str]) -> "Vocabulary":
+        return cls(names, {fold(name): at for at, name in enumerate(names)})
+
+    @property
+    def plain(self) -> "Vocabulary":
+        """Without the other spellings."""
+        return self.of(self.names)
+
 
 class Target(ABC):
     name: ClassVar[str]
@@ -103,6 +129,11 @@ class Target(ABC):
         return [self.task.label]
 
     # Reading labels
+
+    @property
+    def vocabulary(self) -> Vocabulary | None:
+        """That of the label's own column, unless it holds a quantity."""
+        return None
 
     @classmethod
     def draft(cls, counts: Mapping[str, int], aliases: Aliases) -> tuple[dict[str, Any], list[str]]:

@@ -21,7 +21,7 @@ from fedskew_common.stats.skew.metrics import concentration
 from fedskew_common.stats.small_cells import too_small
 from fedskew_common.task.disclosures import CLASS_COUNTS
 from fedskew_common.task.scores import Score, Scores
-from fedskew_common.task.targets.base import Aliases, Cells, Labels, Target
+from fedskew_common.task.targets.base import Aliases, Cells, Labels, Target, Vocabulary
 from fedskew_common.task.targets.class_labels import (
     MAX_CLASSES,
     array_numbers,
@@ -81,6 +81,10 @@ class Classes(Target):
     @property
     def width(self) -> int:
         return len(self.task.classes)
+
+    @property
+    def vocabulary(self) -> Vocabulary:
+        return Vocabulary(self.task.classes, self.task.class_numbers())
 
     @classmethod
     def draft(cls, counts: Mapping[str, int], aliases: Aliases) -> tuple[dict[str, Any], list[str]]:

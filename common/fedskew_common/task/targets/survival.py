@@ -18,7 +18,7 @@ from fedskew_common.stats.concordance import concordance
 from fedskew_common.stats.scaling import ColumnSums, Scaling
 from fedskew_common.stats.small_cells import too_small
 from fedskew_common.task.scores import Score, Scores
-from fedskew_common.task.targets.base import Cells, Labels, Target, bands
+from fedskew_common.task.targets.base import Cells, Labels, Target, Vocabulary, bands
 
 C_INDEX = Score("c_index", "C-index", high=1, chance=0.5)
 
@@ -53,6 +53,17 @@ class Survival(Target):
     def columns(self) -> list[str | None]:
         return [self.task.label, self.task.time]
 
+    @property
+    def vocabulary(self) -> Vocabulary:
+        # The task's own come last, so that they can say that 1 means no event and 2 an event.
+        known = {
+            fold(text): int(value)
+            for spellings in (_SPELLINGS, self.task.aliases)
+            for value, texts in spellings.items()
+            for text in texts
+        }
+        return Vocabulary(list(_SPELLINGS), known)
+
     def from_cells(self, *columns: Cells) -> Labels:
         if len(columns) != 2:
             raise TaskMismatch(
@@ -61,14 +72,7 @@ class Survival(Target):
                 "its shard has no times",
             )
         events, times = columns
-        # The task's own come last, so that they can say that 1 means no event and 2 an event.
-        known = {
-            fold(text): int(value)
-            for spellings in (_SPELLINGS, self.task.aliases)
-            for value, texts in spellings.items()
-            for text in texts
-        }
-        event = events.looked_up(known)
+        event = events.looked_up(self.vocabulary.positions)
         if (event < 0).any():
             raise _not_an_event(events.where(row := int(event.argmin())), events.text(row))
         return self._joined(event, times.numbers(), times.where)
