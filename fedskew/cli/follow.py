@@ -20,6 +20,7 @@ from fedskew.local.federation import LocalFederation
 from fedskew_common.base.errors import InputError
 from fedskew_common.base.files import write_text
 from fedskew_common.base.names import file_stem
+from fedskew_server.pages.jobs import read_result
 from fedskew_server.store.records import MAX_QUEUED, Job, JobEvent
 
 
@@ -54,7 +55,10 @@ def finish(coordinator: Coordinator, job: Job, out: Path | None, as_json: bool) 
 def save(coordinator: Coordinator, result: dict[str, Any], out: Path) -> None:
     job, kind = result["job"], result["settings"]["kind"]
     path = out / f"{kind}.json"
-    earlier = [path]
+    found, read = read_result(result)
+    files = found.files(read)
+    tops = [out / top for top in dict.fromkeys(name.partition("/")[0] for name in files)]
+    earlier = [path, *tops]
     if "models" in result:
         earlier += [
             out / "model.safetensors",
@@ -63,7 +67,12 @@ def save(coordinator: Coordinator, result: dict[str, Any], out: Path) -> None:
         ]
     _set_aside([file for file in earlier if file.exists()])
     write_text(path, json.dumps(result, indent=2) + "\n")
-    saved = [path]
+    for name, text in files.items():
+        if name.endswith("/"):
+            (out / name).mkdir()
+        else:
+            write_text(out / name, text)
+    saved = [path, *tops]
     for name in result.get("models", {}):
         saved.append(coordinator.download_model(job, out / f"{file_stem(name)}.safetensors", name))
     if result.get("site_models") and isinstance(coordinator, LocalFederation):

@@ -31,3 +31,5 @@ class JobKind:
     form_help: Callable[[], Table | None] = lambda: None
     next_job: Callable[[Any], tuple[str, dict[str, Any]] | None] = lambda result: None
     """What a result suggests: the words of a button, and that job's settings."""
+    files: Callable[[Any], Mapping[str, str]] = lambda result: {}
+    """The texts that `--out` writes beside a result, by path. One ending in / is a folder."""
