@@ -9,7 +9,7 @@ import numpy as np
 
 from fedskew_client.data import Shard, draft_task
 from fedskew_client.data.features import numeric_features
-from fedskew_client.data.paths import client_name
+from fedskew_client.data.owner import as_its_site
 from fedskew_client.guard.gate import Gate, load_policy
 from fedskew_client.queries import known_disclosures
 from fedskew_client.refusal import Refusal
@@ -21,7 +21,7 @@ from fedskew_common.queries.base import Setup
 from fedskew_common.queries.introduction import Describe, Description
 from fedskew_common.queries.labels import SumLabels
 from fedskew_common.stats.scaling import ColumnSums
-from fedskew_common.task.fixes import AppliedFix, Fixes, load_fixes
+from fedskew_common.task.fixes import AppliedFix
 from fedskew_common.task.roles import Roles
 from fedskew_common.task.schema import Task, load_task
 
@@ -63,20 +63,17 @@ def inspect(
     model: str,
     policy_file: Path | None = None,
     fix_file: Path | None = None,
+    site_name: str | None = None,
 ) -> Inspection:
     policy = load_policy(policy_file)
     if task_file and roles.given():
         raise InputError(f"The task names the label. Leave {roles.flags()} out.")
     task, warnings = draft_task([data], **roles.given()) if roles.given() else (None, [])
     task = load_task(task_file) if task_file else task
-    fixes = load_fixes(fix_file) if fix_file else Fixes()
-    if fixes.site not in (None, client_name(data)):
-        warnings.append(
-            f"The fixes are for the site {fixes.site!r}. Check that {data} is its shard."
-        )
+    task, fixes, doubts = as_its_site(data, task, fix_file, site_name)
     setup = Setup.parse({"job": (policy.jobs or ["measure"])[0], "model": model}, "inspect")
     with tempfile.TemporaryDirectory() as state:
-        site = Site("site", data, task, "cpu", Path(state), fixes=fixes.fix)
+        site = Site("site", data, task, "cpu", Path(state), fixes=fixes)
         shard, gate, sums = site.shard, Gate(site, policy), None
         try:
             leaves, _ = gate.respond(Describe(setup=setup), {})
@@ -100,7 +97,9 @@ def inspect(
         columns=dict(_columns(shard)),
         missing=shard.missing,
         fixes=shard.fixes,
-        warnings=list(dict.fromkeys(warnings + shard.warnings)),
+        warnings=list(
+            dict.fromkeys([*warnings, *doubts, *shard.warnings, *map(str, shard.ruled_out)])
+        ),
         leaves=leaves,
         label_sums=sums,
         disclosures={
@@ -170,7 +169,8 @@ def _columns(shard: Shard) -> Iterator[tuple[str, str]]:
             continue
         values = np.concatenate([x[:, at] for x in parts])
         low, high = np.fmin.reduce(values), np.fmax.reduce(values)
-        yield column.name, "number" if math.isnan(low) else f"number from {low:g} to {high:g}"
+        span = "" if math.isnan(low) else f" from {low:g} to {high:g}"
+        yield column.name, f"number{span} {column.unit or ''}".rstrip()
         at += 1
 
 

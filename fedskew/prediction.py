@@ -1,5 +1,6 @@
 """Labelling new rows or images with a trained model."""
 
+import logging
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -11,13 +12,16 @@ from fedskew_client.data import Rows, read_inputs
 from fedskew_client.data.arrays import checked_rows, fitted
 from fedskew_client.data.fixing import Fixing, refuse_with_loader
 from fedskew_client.data.mended import mended_rows
+from fedskew_client.data.owner import as_its_site
 from fedskew_client.learners import neural_learner
 from fedskew_client.learners.saved import open_model
 from fedskew_common.base.errors import InputError
-from fedskew_common.task.fixes import Fix, load_fixes
+from fedskew_common.task.fixes import Fix
 from fedskew_common.task.schema import Task, load_task
 
 MODEL_FILE = "model.safetensors"
+
+log = logging.getLogger(__name__)
 
 
 def predict(
@@ -26,6 +30,7 @@ def predict(
     *,
     task: str | Path | Task | None = None,
     fix: str | Path | None = None,
+    site: str | None = None,
     device: str = "auto",
 ) -> pd.DataFrame:
     """For each row of `data`, its `prediction`: the class, the number, or the log hazard.
@@ -34,11 +39,20 @@ def predict(
 
     `model` is a trained model's file or folder. `data` is a path, a data frame or an array. The
     model carries its task; of `task`, only `reading` is used, which says how a file is saved.
-    `fix` is a site's file of fixes.
+    `fix` is a site's file of fixes, and `site` chooses a section of `task`.
     """
     path = Path(model, MODEL_FILE) if Path(model).is_dir() else Path(model)
     saved, card = open_model(path)
-    rows, index = _inputs(data, card.task, task, load_fixes(Path(fix)).fix if fix else [])
+    own, fixes, doubts = as_its_site(
+        Path(data) if isinstance(data, str | Path) else None,
+        load_task(Path(task)) if isinstance(task, str | Path) else task,
+        Path(fix) if fix else None,
+        site,
+    )
+    for doubt in doubts:
+        log.warning(doubt)
+    reading = own.reading if own else card.task.reading
+    rows, index = _inputs(data, card.task.model_copy(update={"reading": reading}), fixes)
     if not len(rows):
         raise InputError("There are no rows to predict for.")
     outputs = neural_learner().outputs(path, saved, rows, device)
@@ -49,13 +63,8 @@ def predict(
     return pd.DataFrame(card.task.labels.predictions(outputs, card.label_scaling), index)
 
 
-def _inputs(
-    data: Any, task: Task, own: str | Path | Task | None, fixes: list[Fix]
-) -> tuple[Rows, pd.Index]:
+def _inputs(data: Any, task: Task, fixes: list[Fix]) -> tuple[Rows, pd.Index]:
     if isinstance(data, str | Path):
-        if own is not None:
-            reading = (own if isinstance(own, Task) else load_task(Path(own))).reading
-            task = task.model_copy(update={"reading": reading})
         rows, names = _read(Path(data), task, fixes)
         return rows, pd.Index(names, name="input")
     if isinstance(data, pd.DataFrame):
@@ -63,7 +72,9 @@ def _inputs(
     x = np.asarray(data)
     if task.kind != "tensor":
         x = fitted(checked_rows(x, "The data"), task, "The data")
-        x = mended_rows(x, task, Fixing(task, fixes, "The data"), "The data")
+        x = mended_rows(x, task, fixing := Fixing(task, fixes, "The data"), "The data")
+        for cells in fixing.ruled_out:
+            log.warning(cells)
     elif x.shape[1:] == task.input_shape and x.dtype.kind in "biuf":
         refuse_with_loader(fixes)
         x = x.astype(np.float32 if x.dtype.kind == "f" else np.int64)
@@ -90,4 +101,6 @@ def _frame_rows(frame: pd.DataFrame, task: Task, fixes: list[Fix]) -> Rows:
         path = Path(folder, "data frame.csv")
         # With a column of positions, a row with no values is not taken for a blank line.
         frame.reset_index(drop=True).to_csv(path, index_label="position in the data frame")
+        as_saved = {"encoding": "utf-8", "decimal": None, "header": []}
+        task = task.model_copy(update={"reading": task.reading.model_copy(update=as_saved)})
         return read_inputs(path, task, fixes)[0]

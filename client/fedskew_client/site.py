@@ -13,6 +13,7 @@ from fedskew_client.data.shard import Part, Shard
 from fedskew_client.learners import neural_learner
 from fedskew_client.learners.base import Learner
 from fedskew_client.refusal import Refusal
+from fedskew_common.base.logs import printable
 from fedskew_common.queries.base import Setup
 from fedskew_common.queries.training import VALIDATION_SHARE
 from fedskew_common.stats.arrays import Integers
@@ -20,6 +21,8 @@ from fedskew_common.task.fixes import Fix
 from fedskew_common.task.schema import Task
 
 log = logging.getLogger(__name__)
+changes = log.getChild("changes")
+"""Says which cells are not read as the file has them."""
 
 PartName = Literal["test", "validation", "train"]
 
@@ -41,12 +44,14 @@ class Site:
         self.fixes = tuple(fixes)
         self.state = state
         self.threads = threads
-        self.public = Site(name, public, task, device, state) if public else None
+        self.public = Site(name, public, task and task.at(None), device, state) if public else None
         self.worker: int | None = None
         """Which of a local federation's processes holds it. They share out the GPUs."""
         self._device = device
         self._data = data
-        self._task = task
+        self._task = task and task.at(name)
+        if task and task.sites and name not in task.sites:
+            log.info("The task has sections for other sites only", extra={"client": name})
         self._shard: Shard | None = None
         self._stamp: Hashable = None
         self._learner: Learner | None = None
@@ -61,7 +66,9 @@ class Site:
             else:
                 self._shard = read_shard(self._data, self._task, self.fixes)
             for fix in self._shard.fixes:
-                log.info("Fixed %s", fix, extra={"client": self.name})
+                changes.info("Fixed %s", printable(str(fix)), extra={"client": self.name})
+            for cells in self._shard.ruled_out:
+                changes.warning("%s", printable(str(cells), 2_000), extra={"client": self.name})
             for warning in self._shard.warnings:
                 log.warning(warning, extra={"client": self.name})
         return self._shard

@@ -61,6 +61,13 @@ FixFile = Annotated[
     Path | None,
     typer.Option("--fix", metavar="FILE", help="The site's fixes, applied as its data is read."),
 ]
+SiteName = Annotated[
+    str | None,
+    typer.Option(
+        metavar="NAME",
+        help="Whose data it is, for the task's sections and the fixes.  [default: the file's name]",
+    ),
+]
 Server = Annotated[
     str | None,
     typer.Option(

@@ -2,12 +2,12 @@
 
 import json
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from rich.text import Text
 
-from fedskew.cli.app import FixFile, Json, Seed, app, stderr, stdout
+from fedskew.cli.app import FixFile, Json, Seed, SiteName, app, stderr, stdout
 from fedskew_common.base.errors import InputError
 
 if TYPE_CHECKING:
@@ -157,7 +157,12 @@ def show_split(manifest: "Manifest") -> None:
 
 @app.command()
 def task(
-    samples: Annotated[list[Path], typer.Argument(help="Tables or image folders to draft from.")],
+    samples: Annotated[
+        list[Path],
+        typer.Argument(
+            help="Tables or image folders to draft from, or the sites' drafts (SITE.toml) to merge."
+        ),
+    ],
     label: Label = None,
     target: TargetName = None,
     time: TimeColumn = None,
@@ -177,35 +182,50 @@ def task(
     encoding: Annotated[str, typer.Option(help="Of CSV files.")] = "utf-8",
     decimal: Annotated[str | None, _option("'.' or ',', where cells leave it open.")] = None,
     sheet: Annotated[str | None, _option("A workbook's sheet. [default: the first]")] = None,
+    accept: Annotated[
+        bool, typer.Option("--accept", help="In a merge, take the mappings that it proposes.")
+    ] = False,
     overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
-    """Draft the task file that tells every site what its rows mean."""
+    """Draft the task file that tells every site what its rows mean, or merge sites' drafts."""
     from fedskew_client.data import draft_task
+    from fedskew_client.data.merge import load_drafts, merge_drafts
     from fedskew_common.task.schema import Reading, load_task, save_task, task_toml
 
     reading = {"encoding": encoding, "decimal": decimal, "sheet": sheet, "header": _split(header)}
-    drafted, warnings = draft_task(
-        samples,
-        label,
-        group,
-        target=target,
-        time=time,
-        split=split,
-        ignore=ignore or [],
-        categories=category or [],
-        aliases=_aliases(classes or []),
-        missing=missing or [],
-        reading=Reading.parse(reading, "task"),
-    )
-    _warn(warnings)
+    choices: dict[str, Any] = {
+        "label": label,
+        "group": group,
+        "target": target,
+        "time": time,
+        "split": split,
+        "ignore": ignore or [],
+        "categories": category or [],
+        "aliases": _aliases(classes or []),
+        "missing": missing or [],
+    }
+    how = Reading.parse(reading, "task")
+    if any(path.suffix.lower() == ".toml" for path in samples):
+        if any(choices.values()) or how != Reading():
+            raise InputError(
+                "Drafts are merged as they are. Give --label and such options as each is drafted."
+            )
+        drafted, conflicts = merge_drafts(load_drafts(samples), accept)
+        warnings = [conflict.text for conflict in conflicts]
+        more = {"conflicts": [conflict.model_dump() for conflict in conflicts]}
+    elif accept:
+        raise InputError("--accept goes with drafts to merge, which are .toml files. Leave it out.")
+    else:
+        (drafted, warnings), more = draft_task(samples, **choices, reading=how), {}
+    _warn(warnings, "Conflict" if more else "Warning")
     if out:
         if out.exists() and not overwrite and (out.suffix != ".toml" or load_task(out) != drafted):
             raise InputError(f"{out} exists. Choose another --out, or replace it with --overwrite.")
         save_task(drafted, out)
         stderr.print(f"Wrote {out}. Check it, then give it to every site.")
     if as_json:
-        print(json.dumps({"task": drafted.model_dump(), "warnings": warnings}))
+        print(json.dumps({"task": drafted.model_dump(), "warnings": warnings, **more}))
     elif not out:
         stdout.print(task_toml(drafted), end="")
 
@@ -221,6 +241,7 @@ def inspect(
     model: Annotated[str, typer.Option(help="The model that a job would ask for.")] = "auto",
     policy: Annotated[Path | None, typer.Option(metavar="FILE", help="The site's policy.")] = None,
     fix: FixFile = None,
+    site: SiteName = None,
     as_json: Json = False,
 ) -> None:
     """Show how a shard is read, and what would leave the site. Nothing is sent."""
@@ -228,7 +249,7 @@ def inspect(
     from fedskew_common.task.roles import Roles
 
     roles = Roles(label=label, target=target, time=time, split=split)
-    report = inspection.inspect(data, task_file, roles, model, policy, fix)
+    report = inspection.inspect(data, task_file, roles, model, policy, fix, site)
     _warn(report.warnings)
     if as_json:
         print(json.dumps(report.model_dump()))
@@ -248,6 +269,6 @@ def _aliases(classes: list[str]) -> dict[str, list[str]]:
     return aliases
 
 
-def _warn(warnings: list[str]) -> None:
+def _warn(warnings: list[str], title: str = "Warning") -> None:
     for warning in warnings:
-        stderr.print(f"Warning: {warning}", style="yellow")
+        stderr.print(f"{title}: {warning}", style="yellow")

@@ -50,7 +50,7 @@ def invite(
         for name, path in paths.items():
             kit = coordinator.invite(name, signing_request=request, address=address, days=days)
             try:
-                kit.model_copy(update={"task": shared_task}).save(path)
+                kit.model_copy(update={"task": shared_task and shared_task.at(name)}).save(path)
             except OSError:
                 coordinator.revoke(name)  # Or the name would be taken, with no kit to show for it.
                 raise

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from fedskew.cli.app import Device, FixFile, Json, app, stderr, stdout
+from fedskew.cli.app import Device, FixFile, Json, SiteName, app, stderr, stdout
 from fedskew_common.base.errors import InputError
 from fedskew_server.pages.spreadsheet import BYTE_ORDER_MARK, as_text
 
@@ -28,6 +28,7 @@ def predict(
         typer.Option(help="A task file, for how INPUT is saved: its header, encoding or loader."),
     ] = None,
     fix: FixFile = None,
+    site: SiteName = None,
     device: Device = "auto",
     overwrite: Annotated[
         bool, typer.Option("--overwrite", help="Replace what is at --out.")
@@ -43,7 +44,7 @@ def predict(
     from fedskew import prediction
     from fedskew_common.base.files import write_text
 
-    frame = prediction.predict(model, data, task=task, fix=fix, device=device)
+    frame = prediction.predict(model, data, task=task, fix=fix, site=site, device=device)
     if out:
         write_text(out, BYTE_ORDER_MARK + _csv(frame))
         stderr.print(f"Wrote {len(frame):,} predictions to {out}")

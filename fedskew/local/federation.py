@@ -76,7 +76,7 @@ class LocalFederation(Coordinator):
             stack.callback(self._http.close)
             placements = [
                 Placement(
-                    kit=self.invite(name).model_copy(update={"task": task}),
+                    kit=self.invite(name).model_copy(update={"task": task and task.at(name)}),
                     data=path,
                     state=scratch / f"client-{number}",
                     public=public,

@@ -36,7 +36,14 @@ def local_sites(
     if isinstance(shards, str | Path) and task is None and not roles.given():
         task = next(Path(shards).glob(TASK_FILE), None)
     task = load_task(Path(task)) if isinstance(task, str | Path) else task
-    return _shard_paths(shards, task.reading if task else Reading(), scratch), task
+    paths = _shard_paths(shards, task, scratch)
+    if task and (strangers := [name for name in task.sites if name not in paths]):
+        log.warning(
+            "The task's sections for %s are not used, as the sites are %s.",
+            listed(strangers),
+            listed(paths),
+        )
+    return paths, task
 
 
 def drafted_task(paths: dict[str, Path], roles: Roles) -> Task | None:
@@ -78,8 +85,8 @@ def patient(spec: JobSpec) -> JobSpec:
     return spec.model_copy(update=unset)
 
 
-def _shard_paths(shards: Shards, reading: Reading, scratch: Path) -> dict[str, Path]:
-    sites = _by_name(shards, reading)
+def _shard_paths(shards: Shards, task: Task | None, scratch: Path) -> dict[str, Path]:
+    sites = _by_name(shards, task.reading if task else Reading())
     if not 0 < len(sites) <= MAX_CLIENTS:
         raise InputError(f"A federation has 1 to {MAX_CLIENTS} clients, not {len(sites)}.")
     paths, arrays = {}, {}
@@ -94,6 +101,7 @@ def _shard_paths(shards: Shards, reading: Reading, scratch: Path) -> dict[str, P
         stem.parent.mkdir()
         if _is_frame(data):
             paths[name] = stem.with_suffix(".csv")
+            reading = task.at(name).reading if task else Reading()
             # As text, since Parquet refuses columns that mix numbers with marks such as "?".
             decimal = reading.decimal or "."
             data.to_csv(paths[name], index=False, encoding=reading.encoding, decimal=decimal)

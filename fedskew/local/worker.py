@@ -23,6 +23,7 @@ def main() -> None:
     from_parent = os.fdopen(os.dup(sys.stdin.fileno()), "rb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), sys.stdin.fileno())
     logging.basicConfig(level=logging.ERROR, format="%(message)s")
+    _show_changed_cells()
 
     gc.disable()  # These imports make many objects and no garbage.
     from fedskew.local.workers import PRELOAD_TORCH, Orders, Readiness
@@ -64,6 +65,15 @@ def main() -> None:
         os._exit(2)
     print(Readiness().model_dump_json(), file=to_parent, flush=True)
     asyncio.run(host.run(_CONNECT_SECONDS))
+
+
+def _show_changed_cells() -> None:
+    """The user is every site here, and no draft has told of these."""
+    handler, changes = logging.StreamHandler(), logging.getLogger("fedskew_client.site.changes")
+    handler.setFormatter(logging.Formatter("%(client)s: %(message)s"))
+    changes.addHandler(handler)
+    changes.setLevel(logging.INFO)
+    changes.propagate = False
 
 
 def _exit_with_parent(pipe: int) -> None:

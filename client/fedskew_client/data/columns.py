@@ -12,7 +12,7 @@ import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from fedskew_client.data.cells import are_numbers, distinct, numbers, plain_numbers
+from fedskew_client.data.cells import are_numbers, distinct, narrowed, numbers, plain_numbers
 from fedskew_client.data.leaks import ENOUGH_ROWS, doubts_about
 from fedskew_client.data.read import readable
 from fedskew_client.data.sheets import DOTS, Sheet, read_sheet
@@ -23,9 +23,7 @@ from fedskew_common.base.text import fold, listed, spellings
 from fedskew_common.task.roles import Roles
 from fedskew_common.task.schema import MAX_CATEGORIES, MAX_NAME, Reading, Task
 from fedskew_common.task.targets import DEFAULT_TARGET, find_target
-from fedskew_common.task.targets.class_labels import (
-    multi_label,
-)
+from fedskew_common.task.targets.class_labels import multi_label
 from fedskew_common.task.targets.guess import doubts, guess_target
 
 _ID_NAME = re.compile(r"(.*[\W_])?(id|uid|uuid|mrn)|(patient|subject|record|case|user)id")
@@ -191,7 +189,8 @@ def _draft_column(
             repeats = any(sheet.column(key).duplicated().any() for sheet in sheets)
             return "looks like an id" + (" (if a patient's, name it with --group)" * repeats)
         if len(plain) == len(sheets):
-            return _number_column(sheets, key, name)
+            parts = [narrowed(s, key, part) for s, part in zip(sheets, plain, strict=True)]
+            return _number_column(parts, key, name)
     cells = _joined(sheets, key)
     counts = cells[cells != ""].value_counts()
     texts = counts.index.to_series()
@@ -199,7 +198,7 @@ def _draft_column(
         numeric = are_numbers(texts)
         # Among many numbers, some text is a mistake to report, not a category.
         if numeric.all() or (numeric.sum() >= 5 and numeric.mean() > 0.5):
-            return _number_column(sheets, key, name)
+            return _number_column([numbers(sheet, key) for sheet in sheets], key, name)
         if doubt := _no_categories(texts, numeric, int(counts.sum())):
             return doubt
     if len(counts) > MAX_CATEGORIES:
@@ -209,9 +208,9 @@ def _draft_column(
 
 
 def _number_column(
-    sheets: Sequence[Sheet], key: str, name: str
+    parts: Sequence[NDArray[Any]], key: str, name: str
 ) -> tuple[dict[str, Any], NDArray[Any]] | str:
-    parts = [numbers(sheet, key) for sheet in sheets]
+    """`parts` are its values in each sample."""
     values = np.concatenate(parts)
     if (values != values.round()).any():
         return {"name": name}, values

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedskew_client.data.holdout import hold_out, with_each_owner
-from fedskew_client.data.shard import Part, Rows, Shard
+from fedskew_client.data.shard import Part, Rows, RuledOut, Shard
 from fedskew_common.base.errors import ShardError
 from fedskew_common.stats.arrays import Integers
 from fedskew_common.task.fixes import AppliedFix
@@ -36,6 +36,7 @@ class Contents:
     missing: dict[str, int] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
     fixes: list[AppliedFix] = field(default_factory=list)
+    ruled_out: list[RuledOut] = field(default_factory=list)
 
     def with_test_part(self, source: object) -> "Contents":
         if len(self.parts) == 2:
@@ -82,7 +83,9 @@ class Contents:
             if not fix.changed
         ]
         sha256 = _sha256(train, test)
-        return Shard(self.task, train, test, sha256, self.missing, warnings, self.fixes)
+        return Shard(
+            self.task, train, test, sha256, self.missing, warnings, self.fixes, self.ruled_out
+        )
 
 
 def take(part: Part, positions: Integers) -> Part:

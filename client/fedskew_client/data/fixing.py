@@ -1,4 +1,4 @@
-"""Applying a site's fixes to its columns as they are read."""
+"""What changes in a column as it is read: the site's fixes, then what the task rules out."""
 
 import math
 from collections.abc import Sequence
@@ -6,15 +6,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from fedskew_client.data.shard import RuledOut
 from fedskew_common.base.errors import ShardError
 from fedskew_common.base.text import as_number, fold, listed
 from fedskew_common.stats.arrays import Floats, Integers, Mask
 from fedskew_common.task.fixes import AppliedFix, Fix
-from fedskew_common.task.schema import Task
+from fedskew_common.task.schema import Column, Task
 from fedskew_common.task.targets.base import Cells, Vocabulary
-
-UNNAMED_LABEL = "label"
-"""What fixes call the label of images or arrays, whose task has no name for it."""
 
 MISSING, UNKNOWN = -1, -2
 """In place of a position among a column's categories."""
@@ -24,19 +22,21 @@ _DIGITS = 1e-7  # Those of float32, which is how a table is kept.
 
 
 class Fixing:
-    """One reading of one shard. It counts the cells that each fix changes."""
+    """One reading of one shard. It keeps count of the cells that change."""
 
     def __init__(self, task: Task, fixes: Sequence[Fix], source: object) -> None:
         """Raises an error for a fix that does not fit the task."""
-        self.label = task.label or UNNAMED_LABEL
+        self.ruled_out: list[RuledOut] = []
         self._fixes, self._source = fixes, source
         self._changed = [0] * len(fixes)
         self._by_column: dict[str, list[tuple[int, Fix]]] = {}
         if not fixes:
             return
-        columns = {self.label: task.labels.vocabulary}
+        columns = {task.label_name: task.labels.vocabulary}
         columns |= dict.fromkeys(filter(None, task.labels.columns[1:]))
-        columns |= {column.name: column.vocabulary for column in task.columns}
+        columns |= {
+            c.name: Vocabulary.of(c.categories) if c.categories else None for c in task.columns
+        }
         folded = {fold(name): vocabulary for name, vocabulary in columns.items()}
         for at, fix in enumerate(fixes):
             if fold(fix.column) not in folded:
@@ -73,6 +73,20 @@ class Fixing:
             self._changed[at] += int(((fixed != values) & ~np.isnan(values)).sum())
             values = fixed
         return values
+
+    def valid_numbers(self, column: Column, values: Floats) -> Floats:
+        """Fixed, and then missing where they are outside the column's range."""
+        values = self.numbers(column.name, values)
+        if column.range is None:
+            return values
+        low, high = column.range
+        # A bound that a factor or float32 has just missed is still the bound.
+        outside = (values < low - _DIGITS * abs(low)) | (values > high + _DIGITS * abs(high))
+        if outside.any():
+            unit = f" {column.unit}" if column.unit else ""
+            why = f"outside its range of {low:.12g} to {high:.12g}{unit}"
+            self.ruled_out.append(RuledOut(column.name, why, np.flatnonzero(outside)))
+        return np.where(outside, np.nan, values)
 
     def positions(
         self, column: str, codes: Integers, written: Sequence[str], vocabulary: Vocabulary

@@ -1,6 +1,7 @@
 """Reading a path in any format. pandas and Pillow load only for the formats that need them."""
 
-from collections.abc import Iterator, Sequence
+import logging
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -10,11 +11,13 @@ from fedskew_client.data.contents import Contents
 from fedskew_client.data.fixing import Fixing
 from fedskew_client.data.mended import mended_contents, mended_rows
 from fedskew_client.data.paths import Format, format_of
-from fedskew_client.data.shard import Rows, Shard
+from fedskew_client.data.shard import Rows, RuledOut, Shard
 from fedskew_common.base.errors import ShardError, TaskMismatch
 from fedskew_common.task.fixes import Fix
 from fedskew_common.task.schema import Task
 from fedskew_common.task.targets import DEFAULT_TARGET
+
+log = logging.getLogger(__name__)
 
 
 def read_shard(path: Path, task: Task | None = None, fixes: Sequence[Fix] = ()) -> Shard:
@@ -54,22 +57,38 @@ def _folder_contents(path: Path, task: Task | None, by: str | None) -> Contents:
     return replace(contents, warnings=list(dict.fromkeys(warnings + contents.warnings)))
 
 
-def read_inputs(path: Path, task: Task, fixes: Sequence[Fix] = ()) -> tuple[Rows, list[str]]:
-    """Rows to predict for, and a name for each: its row number, position or file name."""
+def read_inputs(
+    path: Path,
+    task: Task,
+    fixes: Sequence[Fix] = (),
+    tell: Callable[[RuledOut], None] = log.warning,
+) -> tuple[Rows, list[str]]:
+    """Rows to predict for, and a name for each: its row number, position or file name.
+
+    `tell` hears which rows have a value that is out of range or of an unknown category.
+    """
+    fixing = Fixing(task, fixes, path)
     with readable(path):
-        form, fixing = _format(path, task), Fixing(task, fixes, path)
-        if form == "npz":
-            arrays = load_npz(path)
-            x = next(arrays[name] for name in ("x", "x_test", "x_train") if name in arrays)
-            x = fitted(checked_rows(x, path), task, path)
-            return mended_rows(x, task, fixing, path), [str(at) for at in range(len(x))]
-        if form == "table":
-            from fedskew_client.data.tables import table_inputs
+        inputs = _inputs(path, task, fixing)
+    for cells in fixing.ruled_out:
+        tell(cells)
+    return inputs
 
-            return table_inputs(path, _of_kind(task, "table", path), fixing)
-        from fedskew_client.data.folders import image_inputs
 
-        return image_inputs(path, _of_kind(task, "image", path))
+def _inputs(path: Path, task: Task, fixing: Fixing) -> tuple[Rows, list[str]]:
+    form = _format(path, task)
+    if form == "npz":
+        arrays = load_npz(path)
+        x = next(arrays[name] for name in ("x", "x_test", "x_train") if name in arrays)
+        x = fitted(checked_rows(x, path), task, path)
+        return mended_rows(x, task, fixing, path), [str(at) for at in range(len(x))]
+    if form == "table":
+        from fedskew_client.data.tables import table_inputs
+
+        return table_inputs(path, _of_kind(task, "table", path), fixing)
+    from fedskew_client.data.folders import image_inputs
+
+    return image_inputs(path, _of_kind(task, "image", path))
 
 
 @contextmanager

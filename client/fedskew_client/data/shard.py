@@ -35,6 +35,20 @@ class Part:
 
 
 @dataclass(frozen=True)
+class RuledOut:
+    """Cells of one column that hold a value, and count as missing."""
+
+    column: str
+    why: str
+    rows: NDArray[np.int64]
+    """Their positions among the rows as read."""
+
+    def __str__(self) -> str:
+        cells = "1 value counts" if len(self.rows) == 1 else f"{len(self.rows):,} values count"
+        return f"In column {self.column!r}, {cells} as missing: {self.why}."
+
+
+@dataclass(frozen=True)
 class Shard:
     task: Task
     train: Part
@@ -45,3 +59,4 @@ class Shard:
     """Missing values by column. Like the warnings, these stay at the site."""
     warnings: list[str] = field(default_factory=list)
     fixes: list[AppliedFix] = field(default_factory=list)
+    ruled_out: list[RuledOut] = field(default_factory=list)

@@ -21,6 +21,7 @@ from fedskew_client.data.limits import MAX_TABLE_BYTES, require_at_most
 from fedskew_common.base.errors import ShardError, TaskMismatch
 from fedskew_common.base.text import as_number, fold, listed
 from fedskew_common.stats.arrays import Integers, Mask
+from fedskew_common.task.own_words import by_folded, toml_line
 from fedskew_common.task.schema import Reading
 from fedskew_common.task.targets.class_labels import multi_label
 
@@ -38,9 +39,9 @@ class Sheet:
     path: Path
     grid: Grid
     places: dict[str, list[int]]
-    """By folded name, the positions of the grid's columns that have it."""
+    """By folded name in the task, the positions of the grid's columns that have it."""
     missing: Sequence[str]
-    decimal: str | None
+    reading: Reading
     warnings: list[str]
     kept: Integers | None = None
     """The positions of the grid's rows that count; None for all."""
@@ -61,12 +62,19 @@ class Sheet:
         return [code for code in map(as_number, self.missing) if not math.isnan(code)]
 
     @property
+    def decimal(self) -> str | None:
+        return self.reading.decimal
+
+    @property
     def decimal_commas(self) -> bool:
         return self.decimal == "," if self.decimal else self.grid.semicolons
 
     def only(self, rows: Mask, warning: str) -> "Sheet":
         kept = np.flatnonzero(rows) if self.kept is None else self.kept[rows]
         return replace(self, kept=kept, warnings=[*self.warnings, warning])
+
+    def also_missing(self, marks: Sequence[str]) -> "Sheet":
+        return replace(self, missing=[*self.missing, *marks]) if marks else self
 
     def stored(self, name: str) -> pa.ChunkedArray:
         """A column as the file holds it."""
@@ -117,10 +125,12 @@ class Sheet:
     def _place(self, name: str) -> int:
         at, *others = self.places.get(fold(name), [-1])
         if at < 0:
+            own = by_folded(self.reading.names).get(fold(name), name)
             raise TaskMismatch(
-                f"{self.path} has no column {name!r}. It has {listed(self.names.values(), 30)}. "
-                "If that is not its header, give the column names (--header) or the sheet "
-                "(--sheet) to `fedskew task`.",
+                f"{self.path} has no column {own!r}. It has {listed(self.names.values(), 30)}. If"
+                f" it has another name there, add {toml_line(['names', name], 'THAT NAME')} to the"
+                " task, under [reading] or this site's section. If that is not its header, give"
+                " the column names (--header) or the sheet (--sheet) to `fedskew task`.",
                 f"its table lacks the column {name!r}",
             )
         if others:
@@ -143,8 +153,10 @@ def read_sheet(
     require_at_most(size, MAX_TABLE_BYTES, "bytes", path)
     if size > _SLOW_BYTES:
         log.info("Reading %s, which has %d MB", path.name, size >> 20)
+    own = {fold(name): fold(written) for name, written in reading.names.items()}
+    wanted = {own.get(fold(name), fold(name)) for name in expected} | set(map(fold, reading.header))
     try:
-        grid = read_grid(path, reading, {fold(name) for name in [*expected, *reading.header]})
+        grid = read_grid(path, reading, wanted)
     except (ShardError, MemoryError):
         raise
     except (
@@ -160,17 +172,20 @@ def read_sheet(
         ) from None
     places: dict[str, list[int]] = {}
     warnings = list(grid.warnings)
+    in_task = {written: name for name, written in own.items()}
     for at, name in enumerate(grid.header):
-        if name.strip():
-            places.setdefault(fold(name), []).append(at)
+        if fold(name) in own and fold(name) not in in_task:
+            warnings.append(f"Column {name!r} is not used, as the task's `names` gives another.")
+        elif name.strip():
+            places.setdefault(in_task.get(fold(name), fold(name)), []).append(at)
         elif grid.columns[at].null_count < len(grid.rows):
             warnings.append(f"Column {at + 1} of {path.name} has no name, and is not used.")
-    if not (places and len(grid.rows)):
+    if not (any(map(str.strip, grid.header)) and len(grid.rows)):
         raise ShardError(
             f"{path} has no rows under a header. Check the file, and a workbook's --sheet.",
             "its shard is empty",
         )
-    return Sheet(path, grid, places, missing, reading.decimal, warnings)
+    return Sheet(path, grid, places, missing, reading, warnings)
 
 
 def _as_text(value: object) -> str | None:

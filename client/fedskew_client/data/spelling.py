@@ -2,11 +2,13 @@
 
 import itertools
 import shlex
-from collections.abc import Iterable, Mapping
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from fedskew_common.base.errors import InputError
-from fedskew_common.base.text import fold, in_words, listed
+from fedskew_common.base.text import fold, listed
+from fedskew_common.task.own_words import dotted, toml_line
 
 _SAME = (
     ("0", "false", "no", "n", "negative", "neg", "absent", "unchecked", "nein", "non"),
@@ -14,6 +16,7 @@ _SAME = (
     ("m", "male", "man", "men"),
     ("f", "female", "woman", "women", "w"),
 )
+_MOST_VALUES = 300
 
 Sites = Mapping[str, Iterable[str]]
 
@@ -54,12 +57,56 @@ def check_categories(column: str, sites: Sites) -> list[str]:
     clash = _clash(sites)
     if clash is None:
         return []
-    pairs = [f"{of!r} as {to!r}" for of, to in clash.same.items()]
-    remedy = f"write {in_words(pairs)}" if pairs else "write them alike at every site"
+    same, meant = same_values(sites), dict[str, list[str]]()
+    for other, name in same.items():
+        meant.setdefault(name, []).append(other)
+    if same:
+        remedy = f"take {listed(same, 30)} out of its categories, and end the task file with"
+        where = ["reading"]
+    else:
+        remedy = "keep one name for each in its categories, and end the task file with lines like"
+        where, meant = ["sites", "SITE"], {"CATEGORY": ["HOW THAT SITE WRITES IT"]}
+    lines = [f"[{dotted([*where, 'values', column])}]"]
+    lines += [toml_line([name], others) for name, others in meant.items()]
     return [
         f"Column {column!r} has other values at different sites: {clash.evidence}. Each is a"
-        f" category of its own. If they mean the same, {remedy}."
+        f" category of its own. If they mean the same, {remedy}:\n" + "\n".join(lines)
     ]
+
+
+def difference(sites: Sites) -> str | None:
+    """The evidence, if sites seem to write the same values in different ways."""
+    clash = _clash(sites)
+    return clash.evidence if clash else None
+
+
+def same_values(sites: Sites) -> dict[str, str]:
+    """For a value that looks like another spelling, the one that more sites use."""
+    held = [{fold(value): value for value in values} for values in sites.values()]
+    counts = Counter(key for values in held for key in values)
+    written = {key: value for values in reversed(held) for key, value in values.items()}
+    kinds = {frozenset(values) for values in held}
+    keys = [key for key, count in counts.most_common() if count < len(held)][:_MOST_VALUES]
+    if any({"1", "2"} <= kind for kind in kinds):  # There, 1 may as well mean no.
+        keys = [key for key in keys if not key.isdigit()]
+    return {written[a]: written[b] for a, b in paired(keys, kinds, _alike).items()}
+
+
+def paired(
+    keys: Sequence[str], kinds: Collection[frozenset[str]], alike: Callable[[str, str], bool]
+) -> dict[str, str]:
+    """For a key, the one earlier key that it is like. A site that has both knows them apart."""
+
+    def may_be(one: str, other: str) -> bool:
+        return alike(one, other) and not any({one, other} <= kind for kind in kinds)
+
+    found: dict[str, str] = {}
+    for at, key in enumerate(keys):
+        names = [name for name in keys[:at] if name not in found and may_be(key, name)]
+        beside = {other for kind in kinds if key in kind for other in kind} - {key}
+        if len(names) == 1 and not any(may_be(other, names[0]) for other in beside):
+            found[key] = names[0]
+    return found
 
 
 def _clash(sites: Sites) -> _Clash | None:

@@ -9,16 +9,17 @@ import numpy as np
 from fedskew_client.data.cells import distinct, exact_numbers, label_cells, narrowed
 from fedskew_client.data.contents import Contents, take
 from fedskew_client.data.features import Features
-from fedskew_client.data.fixing import UNKNOWN, Fixing
+from fedskew_client.data.fixing import MISSING, UNKNOWN, Fixing
 from fedskew_client.data.limits import MAX_ARRAY_BYTES, require_at_most
-from fedskew_client.data.shard import Part, Rows
+from fedskew_client.data.shard import Part, Rows, RuledOut
 from fedskew_client.data.sheets import DOTS, Sheet, read_sheet
 from fedskew_common.base.errors import ShardError, TaskMismatch
 from fedskew_common.base.text import fold, listed
 from fedskew_common.stats.arrays import Integers, Mask
 from fedskew_common.task.fixes import Fix
+from fedskew_common.task.own_words import toml_line
 from fedskew_common.task.schema import Column, Task
-from fedskew_common.task.targets.base import Cells, Labels, Target, Vocabulary
+from fedskew_common.task.targets.base import Cells, Labels, Target
 
 SIDES = {"train": 0, "training": 0, "test": 1, "testing": 1}
 
@@ -48,7 +49,7 @@ def table_contents(path: Path, task: Task, by: str | None, fixes: Sequence[Fix] 
     if task.split:
         sides = _sides(sheet, task.split)
         parts, owners = [take(parts[0], s) for s in sides], owners and [owners[0][s] for s in sides]
-    return Contents(task, parts, owners, missing, warnings, fixing.applied)
+    return Contents(task, parts, owners, missing, warnings, fixing.applied, fixing.ruled_out)
 
 
 def table_inputs(path: Path, task: Task, fixing: Fixing) -> tuple[Rows, list[str]]:
@@ -92,6 +93,7 @@ def _fixed_labels(sheet: Sheet, target: Target, fixing: Fixing) -> tuple[Sheet, 
 def _missing_marks(task: Task) -> list[str]:
     """A dot is a value only where the task lists it as one."""
     values = [task.classes, *task.aliases.values(), *(c.categories for c in task.columns)]
+    values += [texts for own in task.reading.values.values() for texts in own.values()]
     listed_dots = {name.lower() for names in values for name in names if name.startswith(".")}
     return [*task.missing, *(dot for dot in DOTS if dot not in listed_dots)]
 
@@ -121,31 +123,44 @@ def _features(sheet: Sheet, task: Task, fixing: Fixing) -> tuple[Rows, dict[str,
     require_at_most(4 * rows * len(task.columns), MAX_ARRAY_BYTES, "bytes of features", sheet.path)
     x = np.empty((rows, len(numeric)), np.float32)
     for at, column in enumerate(numeric):
-        fixed = fixing.numbers(column.name, exact_numbers(sheet, column.name))
-        x[:, at] = narrowed(sheet, column.name, fixed)
+        exact = exact_numbers(sheet.also_missing(column.missing), column.name)
+        x[:, at] = narrowed(sheet, column.name, fixing.valid_numbers(column, exact))
     categories = np.empty((rows, len(coded)), np.int16)
     for at, column in enumerate(coded):
-        categories[:, at] = _categories(sheet, column, fixing)
+        categories[:, at] = _categories(sheet.also_missing(column.missing), task, column, fixing)
     gaps = [*np.isnan(x).sum(axis=0), *(categories < 0).sum(axis=0)]
     missing = {c.name: int(n) for c, n in zip([*numeric, *coded], gaps, strict=True) if n}
     return Features(x, categories, [len(c.categories) for c in coded]).as_rows(), missing
 
 
-def _categories(sheet: Sheet, column: Column, fixing: Fixing) -> Integers:
+def _categories(sheet: Sheet, task: Task, column: Column, fixing: Fixing) -> Integers:
     """Each cell's position among the column's categories, or -1 where it is missing."""
     cells = sheet.text(column.name).fill_null("").combine_chunks().dictionary_encode()
     codes, written = cells.indices.to_numpy(), cells.dictionary.to_pylist()
-    vocabulary = Vocabulary.of(column.categories)
-    positions: Integers = fixing.positions(column.name, codes, written, vocabulary)[codes]
-    if (unknown := positions == UNKNOWN).any():
-        at = unknown.argmax()
-        raise TaskMismatch(
-            f"{sheet.where(sheet.rows[at], column.name)}: {written[codes[at]][:60]!r} is not one of"
-            f" its categories ({listed(column.categories)}). Correct it, or add it to every site's"
-            " task.",
-            f"its column {column.name!r} has a value that is not among the task's categories",
-        )
+    found = fixing.positions(column.name, codes, written, task.vocabulary(column))
+    unknown = [text[:60] for text, at in zip(written, found, strict=True) if at == UNKNOWN]
+    if unknown:
+        rows = np.flatnonzero(found[codes] == UNKNOWN)
+        if task.reading.unknown_categories == "error":
+            raise _unknown_category(
+                sheet.where(sheet.rows[rows[0]], column.name), unknown[0], column
+            )
+        why = f"not among its categories ({listed(unknown, 5)})"
+        fixing.ruled_out.append(RuledOut(column.name, why, rows))
+    positions: Integers = np.maximum(found, MISSING)[codes]
     return positions
+
+
+def _unknown_category(where: str, text: str, column: Column) -> ShardError:
+    spelling = toml_line(["values", column.name, "CATEGORY"], [text])
+    return TaskMismatch(
+        f"{where}: {text!r} is not one of its categories ({listed(column.categories)}). Correct it,"
+        " or add it to every site's task. Or add a line to the task, under [reading] or this site's"
+        f' section: unknown_categories = "missing" counts it as missing, and {spelling} says which'
+        " category it means.",
+        f"its column {column.name!r} has a value that is not among the task's categories; it can"
+        ' count such values as missing, with unknown_categories = "missing" under [reading]',
+    )
 
 
 def _ids(sheet: Sheet, name: str) -> tuple[Integers, list[str]]:

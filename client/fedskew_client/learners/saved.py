@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 from pathlib import Path
 
+from fedskew_client.data.paths import client_name
 from fedskew_client.refusal import Refusal
 from fedskew_client.site import Site
 from fedskew_common.base.errors import InputError
@@ -34,7 +35,11 @@ def score_groups(
             " writes them."
         )
     _, card = next(iter(models.values()))
-    task = card.task.model_copy(update={"reading": task.reading}) if task else card.task
+    task = (
+        card.task.model_copy(update={"reading": task.at(client_name(data)).reading})
+        if task
+        else card.task
+    )
     site = Site("new", data, task, device, folder)
     setup = Setup(
         job="train", model=card.model, scaling=card.scaling, label_scaling=card.label_scaling

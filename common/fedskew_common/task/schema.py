@@ -2,14 +2,15 @@
 
 import re
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import tomli_w
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, field_serializer, model_validator
 
 from fedskew_common.base.files import write_text
 from fedskew_common.base.schema import Schema, Word, added
-from fedskew_common.base.text import require_distinct
+from fedskew_common.base.text import fold, require_distinct
+from fedskew_common.task.own_words import by_folded, check_own_words, overlaid
 from fedskew_common.task.targets import DEFAULT_TARGET, find_target
 from fedskew_common.task.targets.base import Target, Vocabulary
 from fedskew_common.task.targets.class_labels import MAX_CLASSES, class_numbers
@@ -19,8 +20,10 @@ MAX_CATEGORIES = 1_000
 MAX_FEATURES = 100_000
 MAX_SIDE = 2_048
 MAX_NAME = 200
+MAX_SITES = 1_000
 
 TASK_FILE = "task.toml"
+UNNAMED_LABEL = "label"
 MISSING = ["?", "NA", "N/A", "#N/A", "<NA>", "NaN", "null"]
 
 # People write `classes = [0, 1]` as readily as `["0", "1"]`.
@@ -30,6 +33,11 @@ Name = Annotated[
     BeforeValidator(lambda name: str(name) if isinstance(name, int | float) else name),
 ]
 Names = Annotated[list[Name], Field(max_length=MAX_COLUMNS)]
+Spellings = Annotated[
+    list[Name],
+    Field(max_length=MAX_CLASSES),
+    BeforeValidator(lambda names: [names] if isinstance(names, str | int | float) else names),
+]
 Side = Annotated[int, Field(ge=1, le=MAX_SIDE)]
 Shape = Annotated[
     tuple[Annotated[int, Field(ge=1, le=2**24)], ...], Field(min_length=1, max_length=5)
@@ -40,6 +48,11 @@ class Column(Schema):
     name: Name
     type: Literal["number", "category"] = "number"
     categories: list[Name] = Field(default=[], max_length=MAX_CATEGORIES)
+    unit: Name | None = added(None)
+    range: tuple[float, float] | None = added(None)
+    """The lowest and the highest valid value. Others count as missing."""
+    missing: Spellings = added([], max_length=100)
+    """Cells that mean "no value" in this column, besides the task's."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -48,11 +61,11 @@ class Column(Schema):
                 f'{self.name!r} needs both type = "category" and categories, or neither'
             )
         require_distinct(self.categories, f"the categories of {self.name!r}")
+        if both := [name for name in self.categories if fold(name) in map(fold, self.missing)]:
+            raise ValueError(f"{both[0]!r} is missing in {self.name!r}. Take it out of categories")
+        if self.range and (self.categories or self.range[0] >= self.range[1]):
+            raise ValueError(f"the range of {self.name!r} is [lowest, highest], and for a number")
         return self
-
-    @property
-    def vocabulary(self) -> Vocabulary | None:
-        return Vocabulary.of(self.categories) if self.categories else None
 
 
 class Reading(Schema):
@@ -67,6 +80,22 @@ class Reading(Schema):
     """Of a workbook; by default its first."""
     loader: Name | None = None
     """A plug-in that reads the shard in place of fedskew."""
+    names: dict[Name, Name] = added({}, max_length=MAX_COLUMNS)
+    """For a column of the task, its name in the file."""
+    values: dict[Name, dict[Name, Spellings]] = added({}, max_length=MAX_COLUMNS)
+    """By column, and then by category or class, how the file writes it."""
+    unknown_categories: Literal["error", "missing"] = added("error")
+    """What a value is that is none of its column's categories."""
+
+
+class SiteSection(Reading):
+    """What is otherwise at one site. Only the keys that are given count."""
+
+    group: Name | None = None
+    split: Name | None = None
+
+    def given(self) -> dict[str, Any]:
+        return {key: value for key, value in self if key in self.model_fields_set}
 
 
 class Task(Schema):
@@ -100,6 +129,12 @@ class Task(Schema):
     aliases: dict[Name, Names] = Field(default={}, max_length=MAX_CLASSES)
     """For a class, the other labels that mean it."""
     reading: Reading = Reading()
+    sites: dict[Name, SiteSection] = added({}, max_length=MAX_SITES)
+    """By a client's name, so that one file can serve all sites."""
+
+    @field_serializer("sites")
+    def _as_given(self, sites: dict[str, SiteSection]) -> dict[str, dict[str, Any]]:
+        return {name: section.given() for name, section in sites.items()}
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -119,7 +154,23 @@ class Task(Schema):
         roles = [self.label, self.time, self.group, self.split, *self.ignore]
         names = [*filter(None, roles), *(column.name for column in self.columns)]
         require_distinct(names, "label, time, group, split, ignore and columns")
+        self._check_sites(list(filter(None, roles)))
         return self
+
+    def _check_sites(self, roles: list[str]) -> None:
+        readings = {f"sites.{name}": section for name, section in self.sites.items()}
+        for where, section in readings.items():
+            if own := list(filter(None, [section.group, section.split])):
+                used = [self.label, self.time, *own, *(column.name for column in self.columns)]
+                require_distinct(filter(None, used), f"label, time, columns and {where}")
+                roles += own
+        if self.sites or self.reading.names or self.reading.values:
+            check_own_words(self, {"reading": self.reading, **readings}, roles)
+
+    @property
+    def label_name(self) -> str:
+        """For fixes and `values`. The task of images or arrays has none of its own."""
+        return self.label or UNNAMED_LABEL
 
     @property
     def labels(self) -> Target:
@@ -147,7 +198,35 @@ class Task(Schema):
 
     def class_numbers(self) -> dict[str, int]:
         """The class number of each folded label, aliases included."""
-        return class_numbers(self.classes, self.aliases)
+        general = Vocabulary(self.classes, class_numbers(self.classes, self.aliases))
+        return dict(self.as_written(self.label_name, general).positions)
+
+    def vocabulary(self, column: Column) -> Vocabulary:
+        """Of a column of categories."""
+        return self.as_written(column.name, Vocabulary.of(column.categories))
+
+    def as_written(self, column: str, general: Vocabulary) -> Vocabulary:
+        """With the site's own spellings, which win: its 1 may be the task's 0."""
+        values = by_folded(by_folded(self.reading.values).get(fold(column), {}))
+        if not values:
+            return general
+        own = {
+            fold(text): at
+            for at, name in enumerate(general.names)
+            for text in values.get(fold(name), [])
+        }
+        return Vocabulary(general.names, {**general.positions, **own})
+
+    def at(self, site: str | None) -> "Task":
+        """The task as that site reads its shard, and without the other sites' sections."""
+        own = self.sites[site].given() if site in self.sites else {}
+        roles = {role: own.pop(role) for role in ("group", "split") if role in own}
+        for key in own.keys() & {"names", "values"}:
+            own[key] = overlaid(getattr(self.reading, key), own[key])
+        taken = by_folded(dict.fromkeys(filter(None, roles.values())))
+        ignore = [name for name in self.ignore if fold(name) not in taken]
+        local = {"reading": self.reading.model_copy(update=own), "ignore": ignore, "sites": {}}
+        return self.model_copy(update=roles | local)
 
     def shared(self) -> "Task":
         """The task without one site's reading settings: what leaves it, and what must agree."""
@@ -157,6 +236,7 @@ class Task(Schema):
             "ignore": [],
             "aliases": {},
             "reading": Reading(),
+            "sites": {},
         }
         return self.model_copy(update=local)
 

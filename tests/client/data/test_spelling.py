@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 from fedskew_client.data import draft_task, federation_task, read_shard
-from fedskew_client.data.spelling import check_labels
+from fedskew_client.data.spelling import check_labels, same_values
 from fedskew_common.base.errors import InputError
+from fedskew_common.task.schema import load_task, task_toml
 from tests.client.data.test_tables import csv, patients, written
 
 
@@ -39,9 +40,31 @@ def test_sites_that_share_no_label_are_warned_of(tmp_path):
     assert "The sites share no label: east.csv has 'ill', 'well' where west.csv" in warnings[0]
 
 
-def test_categories_spelled_differently_are_warned_of_with_the_mapping(tmp_path):
-    paths = two_sites(tmp_path, "sex", ("male", "female", "unknown"), ("M", "F", "unknown"))
-    assert "write 'F' as 'female' and 'M' as 'male'" in " ".join(draft_task(paths, "outcome")[1])
+def test_categories_spelled_differently_are_warned_of_with_lines_to_paste(tmp_path):
+    name = 'Sex [at "birth"]'
+    paths = two_sites(tmp_path, name, ("male", "female", "unknown"), ("M", "F", "unknown"))
+    task, (warning,) = draft_task(paths, "outcome")
+    advice, lines = warning.split("\n", 1)
+    assert "take 'M', 'F' out of its categories" in advice
+    text = task_toml(task).replace('"F", ', "").replace('"M", ', "") + lines
+    task = load_task(written(tmp_path, text, "task.toml"))
+    assert len({read_shard(path, task).sha256 for path in paths}) == 1
+
+
+@pytest.mark.parametrize(
+    ("sites", "same"),
+    [
+        (["m f", "male female", "man woman", "m f"], "male:m female:f man:m woman:f"),
+        (["no yes", "0 1"], "0:no 1:yes"),
+        (["no yes", "1 2"], ""),
+        (["s m", "single separated married"], "married:m"),
+        (["single separated married", "s m"], "m:married"),
+        (["m f", "m male"], ""),
+    ],
+)
+def test_only_a_spelling_with_one_meaning_is_proposed(sites, same):
+    found = same_values({str(at): values.split() for at, values in enumerate(sites)})
+    assert found == dict(pair.split(":") for pair in same.split())
 
 
 @pytest.mark.parametrize(

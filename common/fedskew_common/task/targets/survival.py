@@ -62,7 +62,7 @@ class Survival(Target):
             for value, texts in spellings.items()
             for text in texts
         }
-        return Vocabulary(list(_SPELLINGS), known)
+        return self.task.as_written(self.task.label_name, Vocabulary(list(_SPELLINGS), known))
 
     def from_cells(self, *columns: Cells) -> Labels:
         if len(columns) != 2:
