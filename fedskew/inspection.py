@@ -1,5 +1,6 @@
 """Showing a site how its shard is read, and what its client would say about it."""
 
+import logging
 import math
 import tempfile
 from collections.abc import Iterator
@@ -26,6 +27,9 @@ from fedskew_common.task.roles import Roles
 from fedskew_common.task.schema import Task, load_task
 
 _SHOWN = 40
+
+# The report has the site's warnings, so its log would only say them twice.
+logging.getLogger("fedskew_client.site").addHandler(logging.NullHandler())
 
 
 class ClassRows(Schema):

@@ -101,6 +101,6 @@ def _frame_rows(frame: pd.DataFrame, task: Task, fixes: list[Fix]) -> Rows:
         path = Path(folder, "data frame.csv")
         # With a column of positions, a row with no values is not taken for a blank line.
         frame.reset_index(drop=True).to_csv(path, index_label="position in the data frame")
-        as_saved = {"encoding": "utf-8", "decimal": None, "header": []}
+        as_saved: dict[str, Any] = {"encoding": "utf-8", "decimal": None, "header": []}
         task = task.model_copy(update={"reading": task.reading.model_copy(update=as_saved)})
         return read_inputs(path, task, fixes)[0]

@@ -11,8 +11,9 @@ from fedskew_common.base.errors import ShardError
 from fedskew_common.base.text import as_number, fold, listed
 from fedskew_common.stats.arrays import Floats, Integers, Mask
 from fedskew_common.task.fixes import AppliedFix, Fix
+from fedskew_common.task.own_words import Vocabulary
 from fedskew_common.task.schema import Column, Task
-from fedskew_common.task.targets.base import Cells, Vocabulary
+from fedskew_common.task.targets.base import Cells
 
 MISSING, UNKNOWN = -1, -2
 """In place of a position among a column's categories."""
@@ -85,6 +86,8 @@ class Fixing:
         if outside.any():
             unit = f" {column.unit}" if column.unit else ""
             why = f"outside its range of {low:.12g} to {high:.12g}{unit}"
+            if outside.sum() > np.isfinite(values).sum() / 2:
+                why += ". That is most of them; if they are in another unit, a fix can convert them"
             self.ruled_out.append(RuledOut(column.name, why, np.flatnonzero(outside)))
         return np.where(outside, np.nan, values)
 

@@ -13,8 +13,9 @@ from fedskew_client.data.fixing import MISSING, Fixing
 from fedskew_client.data.shard import Part
 from fedskew_common.base.text import as_number
 from fedskew_common.stats.arrays import Integers
+from fedskew_common.task.own_words import Vocabulary
 from fedskew_common.task.schema import Task
-from fedskew_common.task.targets.base import Labels, Vocabulary
+from fedskew_common.task.targets.base import Labels
 
 
 def mended_contents(contents: Contents, fixing: Fixing, source: object) -> Contents:

@@ -1,5 +1,6 @@
 """What a site changes in its own table as it reads it. The file itself is never touched."""
 
+import logging
 from pathlib import Path
 from typing import Literal, Self
 
@@ -12,6 +13,8 @@ from fedskew_common.base.text import fold, in_words
 from fedskew_common.task.schema import Name
 
 MAX_FIXES = 1_000
+
+log = logging.getLogger(__name__)
 
 
 class Fix(Schema):
@@ -74,6 +77,8 @@ def load_fixes(path: Path, site: str | None = None) -> Fixes:
             f"{path} holds the fixes of the site {fixes.site!r}, and this is {site!r}. Use this"
             " site's own file, or correct `site` in that one."
         )
+    if not fixes.fix:
+        log.warning("%s holds no fix, so nothing is changed.", path)
     return fixes
 
 

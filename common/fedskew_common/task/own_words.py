@@ -1,6 +1,7 @@
 """A site's own names for a task's columns and values, which `Reading` holds."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeVar
 
 import tomli_w
@@ -11,6 +12,24 @@ if TYPE_CHECKING:
     from fedskew_common.task.schema import Reading, Task
 
 T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    """The values of a column that is one of a list: its categories, classes or events."""
+
+    names: Sequence[str]
+    positions: Mapping[str, int]
+    """By each folded spelling that a file may use, the position of its name."""
+
+    @classmethod
+    def of(cls, names: Sequence[str]) -> "Vocabulary":
+        return cls(names, {fold(name): at for at, name in enumerate(names)})
+
+    @property
+    def plain(self) -> "Vocabulary":
+        """Without the other spellings."""
+        return self.of(self.names)
 
 
 def by_folded(named: Mapping[str, T]) -> dict[str, T]:

@@ -10,9 +10,9 @@ from pydantic import BeforeValidator, Field, field_serializer, model_validator
 from fedskew_common.base.files import write_text
 from fedskew_common.base.schema import Schema, Word, added
 from fedskew_common.base.text import fold, require_distinct
-from fedskew_common.task.own_words import by_folded, check_own_words, overlaid
+from fedskew_common.task.own_words import Vocabulary, by_folded, check_own_words, overlaid
 from fedskew_common.task.targets import DEFAULT_TARGET, find_target
-from fedskew_common.task.targets.base import Target, Vocabulary
+from fedskew_common.task.targets.base import Target
 from fedskew_common.task.targets.class_labels import MAX_CLASSES, class_numbers
 
 MAX_COLUMNS = 50_000

@@ -55,7 +55,9 @@ def test_fixes_come_before_the_range(tmp_path):
         small = small.replace(f",{value},", f",{value / 38.67:.9f},")
     fixes, task = [Fix(column="chol", factor=38.67)], task_of()
     assert sha256(tmp_path, HEADER + small, task, fixes) == sha256(tmp_path, HEADER + ROWS, task)
-    assert read_shard(written(tmp_path, HEADER + small), task).missing == {"chol": 4}
+    unfixed = read_shard(written(tmp_path, HEADER + small), task)
+    assert unfixed.missing == {"chol": 4}
+    assert "a fix can convert them" in str(unfixed.ruled_out[0])
 
 
 def test_an_npz_file_has_the_range_and_the_codes_too(tmp_path):

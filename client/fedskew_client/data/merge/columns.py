@@ -59,7 +59,7 @@ def _match_names(merge: Merge, held: Held) -> list[str]:
     others: dict[str, list[str]] = {}
     for other, key in paired(keys, kinds, _like_names).items():
         others.setdefault(key, []).append(other)
-    unused = []
+    unused: list[str] = []
     for key, rest in others.items():
         name = next(iter(held[key].values())).name
         foreign = {site: column for other in rest for site, column in held.pop(other).items()}

@@ -15,6 +15,7 @@ from fedskew_common.stats.scaling import ColumnSums, Scaling
 from fedskew_common.stats.skew.comparison import Comparison, Sample, scored_twice
 from fedskew_common.stats.skew.estimates import Estimates, Series, means_of
 from fedskew_common.task.disclosures import COLUMN_SUMS, Disclosure
+from fedskew_common.task.own_words import Vocabulary
 from fedskew_common.task.scores import LOSS, Score, Scores
 
 if TYPE_CHECKING:
@@ -56,24 +57,6 @@ class Cells:
             lambda row: self.where(int(rows[row])),
             lambda: self.numbers()[rows],
         )
-
-
-@dataclass(frozen=True)
-class Vocabulary:
-    """The values of a column that is one of a list: its categories, classes or events."""
-
-    names: Sequence[str]
-    positions: Mapping[str, int]
-    """By each folded spelling that a file may use, the position of its name."""
-
-    @classmethod
-    def of(cls, names: Sequence[str]) -> "Vocabulary":
-        return cls(names, {fold(name): at for at, name in enumerate(names)})
-
-    @property
-    def plain(self) -> "Vocabulary":
-        """Without the other spellings."""
-        return self.of(self.names)
 
 
 class Target(ABC):

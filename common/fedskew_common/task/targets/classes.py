@@ -20,8 +20,9 @@ from fedskew_common.stats.skew.comparison import Comparison, Sample
 from fedskew_common.stats.skew.metrics import concentration
 from fedskew_common.stats.small_cells import too_small
 from fedskew_common.task.disclosures import CLASS_COUNTS
+from fedskew_common.task.own_words import Vocabulary
 from fedskew_common.task.scores import Score, Scores
-from fedskew_common.task.targets.base import Aliases, Cells, Labels, Target, Vocabulary
+from fedskew_common.task.targets.base import Aliases, Cells, Labels, Target
 from fedskew_common.task.targets.class_labels import (
     MAX_CLASSES,
     array_numbers,

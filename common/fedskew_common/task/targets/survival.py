@@ -17,8 +17,9 @@ from fedskew_common.stats.arrays import Floats, Integers
 from fedskew_common.stats.concordance import concordance
 from fedskew_common.stats.scaling import ColumnSums, Scaling
 from fedskew_common.stats.small_cells import too_small
+from fedskew_common.task.own_words import Vocabulary
 from fedskew_common.task.scores import Score, Scores
-from fedskew_common.task.targets.base import Cells, Labels, Target, Vocabulary, bands
+from fedskew_common.task.targets.base import Cells, Labels, Target, bands
 
 C_INDEX = Score("c_index", "C-index", high=1, chance=0.5)
 
