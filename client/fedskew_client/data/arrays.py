@@ -136,11 +136,13 @@ def array_contents(
             "its shard is for another target than its task",
         )
     task, ys = task.labels.from_arrays(ys, names, source)
+    sizes = [x.shape[1:3] if x.ndim == 4 else None for x in xs]
     xs = [fitted(x, task, source) for x in xs]
     grouped = any(f"groups{suffix}" in arrays for suffix in suffixes)
     groups = number_groups(*beside_rows("groups")) if grouped else [None] * len(xs)
     owners = [values.astype(str) for values in beside_rows(by)] if by else None
-    parts = [Part(*part) for part in zip(xs, ys, groups, strict=True)]
+    each = zip(xs, ys, groups, sizes, strict=True)
+    parts = [Part(x, y, group, stored_size=size) for x, y, group, size in each]
     return Contents(task, parts, owners, _missing(xs, task))
 
 

@@ -79,7 +79,8 @@ class Contents:
 
 def take(part: Part, positions: Integers) -> Part:
     x = part.x.subset(positions) if isinstance(part.x, Streamed) else part.x[positions]
-    return Part(x, part.y[positions], None if part.groups is None else part.groups[positions])
+    groups, files = (None if of is None else of[positions] for of in (part.groups, part.files))
+    return replace(part, x=x, y=part.y[positions], groups=groups, files=files)
 
 
 def number_groups(*parts: NDArray[Any]) -> list[Integers]:

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from fedskew_client.data.shard import Rows
 from fedskew_common.stats.arrays import Integers
+from fedskew_common.task.schema import Task
 
 # Categories that would take more than this as one-hot columns are spelled out batch by batch.
 DENSE_BYTES = 2**27
@@ -53,3 +54,13 @@ class Features:
 def numeric_features(x: Rows, count: int) -> NDArray[Any]:
     """The first `count` features of a table's rows, which are its numbers."""
     return x.numbers if isinstance(x, Features) else np.asarray(x)[:, :count]
+
+
+def category_codes(x: Rows, task: Task) -> NDArray[np.int16]:
+    """Rows x category columns: each cell's position among its categories, or -1."""
+    if isinstance(x, Features):
+        return x.categories
+    widths = [len(column.categories) for column in task.columns if column.categories]
+    blocks = np.split(np.asarray(x)[:, task.numeric_features :], np.cumsum(widths, dtype=int), 1)
+    codes = [np.where(block.any(axis=1), block.argmax(axis=1), -1) for block in blocks[:-1]]
+    return np.array(codes, np.int16).reshape(len(widths), len(x)).T

@@ -59,7 +59,8 @@ def folder_contents(path: Path, task: Task, by: str | None) -> Contents:
     parts = []
     ys = np.split(labels, np.cumsum([len(files) for files in listing])[:-1])
     for files, y, group in zip(listing, ys, groups, strict=True):
-        parts.append(Part(_rows([file.path for file in files], task, len(everything)), y, group))
+        paths = [file.path for file in files]
+        parts.append(Part(_rows(paths, task, len(everything)), y, group, np.array(paths, object)))
     return Contents(task, parts, owners, warnings=warnings)
 
 

@@ -28,6 +28,10 @@ class Part:
     y: Labels
     groups: NDArray[np.int64] | None = None
     """Rows of one patient share a number."""
+    files: NDArray[np.object_] | None = None
+    """The path of each image, where they are files."""
+    stored_size: tuple[int, ...] | None = None
+    """The height and width of images in an array, before they took the task's."""
 
     def __len__(self) -> int:
         return len(self.y)

@@ -2,7 +2,10 @@
 
 from typing import Literal
 
+import numpy as np
 from pydantic import Field
+
+from fedskew_client.data.shard import Shard
 
 from fedskew_client.guard.noise import Noise
 from fedskew_client.refusal import Refusal
@@ -41,3 +44,10 @@ class Policy(Schema):
     def require_rows(self, *parts: int) -> None:
         if min(parts) < self.min_rows:
             raise Refusal("its training or test part has fewer rows than its policy will report on")
+
+    def require_patients(self, shard: Shard) -> None:
+        parts = shard.train, shard.test
+        groups = [part.groups for part in parts if part.groups is not None]
+        patients = len(np.unique(np.concatenate(groups))) if groups else sum(map(len, parts))
+        if patients < self.least_values:
+            raise Refusal("it has fewer rows or patients than its policy will describe")

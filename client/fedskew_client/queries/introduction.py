@@ -23,6 +23,7 @@ from fedskew_common.queries.introduction import (
     ListAbilities,
     Outline,
 )
+from fedskew_common.queries.profiles import EXPLAIN
 from fedskew_common.stats.errors import effective_groups
 from fedskew_common.stats.scaling import ColumnSums
 
@@ -50,6 +51,8 @@ class DescribingData(Responder[DescribeData]):
     def admit(self, request: DescribeData) -> DescribeData:
         if not request.seal:  # With one, the job is under way.
             self.site.refresh()
+        if request.setup.job == EXPLAIN:
+            self.policy.require_patients(self.site.shard)
         return request
 
     def answer(self, request: DescribeData, received: Records) -> tuple[Outline, Records]:
@@ -70,6 +73,9 @@ class DescribingData(Responder[DescribeData]):
             else None,
             seal=new_seal(self.site) if request.wants_seal else None,
         )
+        if request.setup.job == EXPLAIN:
+            # It needs neither, and either could give back a count that its profile withholds.
+            outline = outline.model_copy(update={"concentration": None, "column_sums": None})
         return outline, {}
 
     def trim(self, reply: Outline) -> Schema:

@@ -63,3 +63,15 @@ CLASS_COUNTS = Disclosure(
     "class_counts",
     "The training rows of each class, and how well one constant answer does on the test rows",
 )
+PROFILES = Disclosure(
+    "profiles",
+    "For each column and the label, over all rows: the rows of each category or common value, the"
+    " missing ones, the mean, deviation and quartiles, and the means of up to 40 runs of sorted"
+    " values. For images, the same of their size, brightness, contrast and sharpness. A survival"
+    " curve on a coarse grid, and the fixes that the site applies",
+)
+RESIDUALS = Disclosure(
+    "residuals",
+    "How a simple regression that the server sends misses the site's labels: its loss and"
+    " gradient, and the site's own intercept and slopes with their standard errors",
+)

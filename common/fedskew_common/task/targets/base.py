@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,6 +25,9 @@ Labels = NDArray[Any]
 """One entry a row, in the target's own form."""
 
 Aliases = Mapping[str, Sequence[str]]
+
+Family = Literal["number", "classes", "events"]
+"""How a label is modelled where sites are compared. With `events`, it is an event and a time."""
 
 LARGEST_LABEL = 1e30
 
@@ -76,6 +79,7 @@ class Target(ABC):
     """Whether the main score stays as it is when all of a site's labels shift."""
     unscored: ClassVar[str] = "too few test rows"
     """Why a site may have no main score."""
+    family: ClassVar[Family] = "number"
 
     def __init__(self, task: "Task") -> None:
         self.task = task
@@ -101,6 +105,11 @@ class Target(ABC):
     def columns(self) -> list[str | None]:
         """Those of a table that hold the label."""
         return [self.task.label]
+
+    @property
+    def categories(self) -> list[str]:
+        """The values that the label can take, in the order of their numbers. None for a number."""
+        return self.task.classes
 
     # Reading labels
 

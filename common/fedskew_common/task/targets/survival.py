@@ -29,6 +29,7 @@ class Survival(Target):
     name = "survival"
     scores = (C_INDEX,)
     skill = C_INDEX
+    family = "events"
     table_model = "linear"  # Cox's own model. Events are seldom many enough for more.
     rows_stand_alone = False
     labels_differ = "The share of events or the length of follow-up differs between the clients"
@@ -52,6 +53,10 @@ class Survival(Target):
     @property
     def columns(self) -> list[str | None]:
         return [self.task.label, self.task.time]
+
+    @property
+    def categories(self) -> list[str]:
+        return list(_SPELLINGS)
 
     def from_cells(self, *columns: Cells) -> Labels:
         if len(columns) != 2:
