@@ -30,6 +30,7 @@ class Survival(Target):
     name = "survival"
     scores = (C_INDEX,)
     skill = C_INDEX
+    family = "events"
     table_model = "linear"  # Cox's own model. Events are seldom many enough for more.
     rows_stand_alone = False
     labels_differ = "The share of events or the length of follow-up differs between the clients"
@@ -53,6 +54,10 @@ class Survival(Target):
     @property
     def columns(self) -> list[str | None]:
         return [self.task.label, self.task.time]
+
+    @property
+    def categories(self) -> list[str]:
+        return list(_SPELLINGS)
 
     @property
     def vocabulary(self) -> Vocabulary:
