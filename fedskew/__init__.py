@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from fedskew_common.models.state import State
     from fedskew_common.stats.skew.metrics import dataskew, niro
     from fedskew_common.task.schema import Task
+    from fedskew_server.jobs.explain.result import ExplainResult
+    from fedskew_server.jobs.explain.spec import ExplainSpec
     from fedskew_server.jobs.measure.result import MeasureResult
     from fedskew_server.jobs.measure.spec import MeasureSpec
     from fedskew_server.jobs.recommend.result import RecommendResult
@@ -27,6 +29,8 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Coordinator",
+    "ExplainResult",
+    "ExplainSpec",
     "FedskewError",
     "Hook",
     "InputError",
@@ -53,6 +57,8 @@ _HOMES = {
     "fedskew.local.federation": ["LocalFederation"],
     "fedskew.prediction": ["predict"],
     "fedskew_common.base.errors": ["FedskewError", "InputError", "JobError"],
+    "fedskew_server.jobs.explain.spec": ["ExplainSpec"],
+    "fedskew_server.jobs.explain.result": ["ExplainResult"],
     "fedskew_server.jobs.measure.spec": ["MeasureSpec"],
     "fedskew_server.jobs.measure.result": ["MeasureResult"],
     "fedskew_server.jobs.recommend.spec": ["RecommendSpec"],

@@ -20,6 +20,7 @@ from fedskew_common.base.names import check_name
 from fedskew_common.wire.addresses import ascii_host, is_loopback
 from fedskew_common.wire.kit import Kit, new_key_and_request
 from fedskew_server.coordinator.tickets import sign_in_link
+from fedskew_server.jobs.explain.result import ExplainResult
 from fedskew_server.jobs.measure.result import MeasureResult
 from fedskew_server.jobs.recommend.result import RecommendResult
 from fedskew_server.jobs.registry import find_kind
@@ -72,6 +73,10 @@ class Coordinator:
         found = find_kind(kind)
         spec = found.spec.parse(self._with_upload(settings), "Settings")
         return found.result.model_validate(self.wait(self.submit(spec).id, on_event))
+
+    def explain(self, *, on_event: OnEvent | None = None, **settings: Any) -> ExplainResult:
+        """Say why the sites differ, and wait for the result. `settings` are ExplainSpec's."""
+        return cast(ExplainResult, self.run("explain", on_event=on_event, **settings))
 
     def measure(self, *, on_event: OnEvent | None = None, **settings: Any) -> MeasureResult:
         """Measure the federation and wait for the result. `settings` are MeasureSpec's."""

@@ -6,7 +6,6 @@ import numpy as np
 from pydantic import Field
 
 from fedskew_client.data.shard import Shard
-
 from fedskew_client.guard.noise import Noise
 from fedskew_client.refusal import Refusal
 from fedskew_common.base.schema import Schema, Word

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from fedskew_common.queries.profiles import CODES, MOST_RUNS, Distribution
 from fedskew_common.stats.arrays import Floats, Integers, Mask
-from fedskew_common.stats.errors import error_of_mean
+from fedskew_common.stats.errors import error_of_mean, widening
 from fedskew_common.stats.small_cells import merged
 
 _MOST_NAMED = 40
@@ -60,7 +60,10 @@ def described_number(
     blurred, figures = None in counts, {}
     if counts[0]:
         # From what is sent alone, or the number of runs would show the rows that were merged.
-        sure = min(counts[0] - (min_cell - 1) * blurred, len(np.unique(owners)) if groups is not None else counts[0])
+        sure = min(
+            counts[0] - (min_cell - 1) * blurred,
+            len(np.unique(owners)) if groups is not None else counts[0],
+        )
         figures["runs"] = _runs(others, min(max(sure // min_cell, 1), MOST_RUNS), distinct)
         if (~named).sum() > _SOLVABLE:
             figures |= _moments(values[present], blurred)
@@ -134,7 +137,7 @@ def _inflation(cells: Integers, values: Floats | None, groups: Integers | None) 
         for x in (np.asarray(x, float) for x in (*series, values) if x is not None)
         if np.ptp(x)
     ]
-    return round(max([1.0, *ratios]), 1)
+    return round(max([1.0, *ratios]) * widening(len(cells), groups) ** 2, 1)
 
 
 def round_step(least: float) -> float:

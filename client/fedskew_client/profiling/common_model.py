@@ -41,7 +41,9 @@ class _Input:
 
     def rows_of_levels(self) -> Iterator[Mask | None]:
         for at in range(len(self.term.levels)):
-            yield self.column.cells == self._cells[at] if self.column and at in self._cells else None
+            yield (
+                self.column.cells == self._cells[at] if self.column and at in self._cells else None
+            )
 
     def _design(self, column: Described) -> Floats:
         """Cells x levels. A row of no level is taken for the site's average row."""
@@ -77,7 +79,11 @@ class ModelAtSite:
 
     def outcomes(self) -> Iterator[Fitted | None]:
         """Each with the site's own intercept; None where the outcome does not vary here."""
-        ys = self._label.rows_of_levels() if self._model.label.levels else [self._label.standardised()]
+        ys = (
+            self._label.rows_of_levels()
+            if self._model.label.levels
+            else [self._label.standardised()]
+        )
         for y, coefficients in zip(ys, self._model.coefficients, strict=True):
             if y is None or y.min() == y.max():
                 yield None

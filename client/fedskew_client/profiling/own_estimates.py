@@ -8,7 +8,7 @@ import numpy as np
 
 from fedskew_common.queries.residuals import Estimate
 from fedskew_common.stats.arrays import Floats, Integers, Mask
-from fedskew_common.stats.errors import error_of_mean, error_of_sum
+from fedskew_common.stats.errors import error_of_mean, error_of_sum, widening
 from fedskew_common.task.targets.base import Family
 
 _LARGEST = 30
@@ -19,6 +19,7 @@ _NOTABLE = 2
 
 def mean_with_error(values: Floats, groups: Integers | None) -> Estimate | None:
     error = max(error_of_mean(values, groups), error_of_mean(values, None))
+    error *= widening(len(values), groups)
     return (float(values.mean()), error) if error > 1e-12 else None
 
 
@@ -35,7 +36,12 @@ class Fitted:
 
     @classmethod
     def of(
-        cls, family: Family, y: Floats, score: Floats, offset: Floats | float, groups: Integers | None
+        cls,
+        family: Family,
+        y: Floats,
+        score: Floats,
+        offset: Floats | float,
+        groups: Integers | None,
     ) -> "Fitted":
         fitted = cls(family, y, score, offset, groups, -float(np.mean(score + offset)))
         for _ in range(4 * _STEPS):
@@ -121,7 +127,7 @@ class Fitted:
     def _error_of_total(self, x: Floats, dispersion: float) -> float:
         """The model's, or the rows' own if that is larger: by patient, and robust to outliers."""
         influence = self.residuals * x
-        return max(
+        return widening(len(x), self.groups) * max(
             math.sqrt(dispersion * float(self._weights @ x**2)),
             error_of_sum(influence - influence.mean(), self.groups),
         )

@@ -21,10 +21,14 @@ def traits(part: Part, task: Task) -> Floats:
     batch = max(_BATCH_VALUES // int(np.prod(task.input_shape)), 1)
     for start in range(0, len(part), batch):
         rows = np.arange(start, min(start + batch, len(part)))
-        pixels = part.x[rows].astype(np.float32)
+        pixels = part.x[rows]
+        # A loader gives channels first, from 0 to 1.
+        pixels = pixels.astype(np.float32) if pixels.dtype == np.uint8 else 255 * pixels.transpose(0, 2, 3, 1)
         grey = pixels @ _LUMA if pixels.shape[3] == 3 else pixels[..., 0]
         around = np.pad(grey, ((0, 0), (1, 1), (1, 1)), "edge")
-        beside = around[:, :-2, 1:-1] + around[:, 2:, 1:-1] + around[:, 1:-1, :-2] + around[:, 1:-1, 2:]
+        beside = (
+            around[:, :-2, 1:-1] + around[:, 2:, 1:-1] + around[:, 1:-1, :-2] + around[:, 1:-1, 2:]
+        )
         found[2:, rows] = grey.mean((1, 2)), grey.std((1, 2)), (beside - 4 * grey).std((1, 2))
     return found
 

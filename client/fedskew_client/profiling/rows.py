@@ -42,7 +42,11 @@ def _describe(parts: list[Part], task: Task, min_cell: int) -> DescribedRows:
     inputs = (np.concatenate(pieces, dtype=np.float64) for pieces in by_part)
     columns, times = [], None
     for variable in variables_of(task):
-        values = labels[int(variable.role == "time")] if variable.role in ("label", "time") else next(inputs)
+        values = (
+            labels[int(variable.role == "time")]
+            if variable.role in ("label", "time")
+            else next(inputs)
+        )
         if variable.categories:
             width = len(variable.categories)
             columns.append(described_category(values.astype(np.int64), width, groups, min_cell))
@@ -59,8 +63,7 @@ def _inputs(part: Part, task: Task) -> Iterator[Floats]:
 
         yield from traits(part, task)
     elif task.kind == "table":
-        x = part.x if task.reading.loader is None else part.x[np.arange(len(part))]
-        numbers = iter(numeric_features(x, task.numeric_features).T)
-        categories = iter(category_codes(x, task).T)
+        numbers = iter(numeric_features(part.x, task.numeric_features).T)
+        categories = iter(category_codes(part.x, task).T)
         for column in task.columns:
             yield next(categories if column.categories else numbers)

@@ -35,7 +35,9 @@ class Profiling(_Describing[ProfileColumns]):
             column.distribution
             if column and (self.policy.label_number or variable.role in ("column", "trait"))
             else None
-            for column, variable in zip(rows.columns, variables_of(self.site.shard.task), strict=True)
+            for column, variable in zip(
+                rows.columns, variables_of(self.site.shard.task), strict=True
+            )
         ]
         curve = None
         if rows.times is not None and shown[-2] and (event := rows.columns[-2]):

@@ -24,3 +24,12 @@ def effective_groups(groups: ArrayLike) -> float:
     """How many independent rows these are worth, if the rows of a group all say the same."""
     sizes = np.unique(groups, return_counts=True)[1].astype(np.float64)
     return float(sizes.sum() ** 2 / np.square(sizes).sum())
+
+
+def widening(rows: int, groups: Integers | None) -> float:
+    """What lets an error from few patients pass for a known one, out to a z of about 4.
+
+    It is Student's t over the normal there, by Fisher's expansion.
+    """
+    freedom = max((rows if groups is None else len(np.unique(groups))) - 1, 1)
+    return 1 + 4 / freedom + 15 / freedom**2

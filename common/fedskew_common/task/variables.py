@@ -19,7 +19,7 @@ class Variable:
     name: str
     role: Literal["column", "trait", "label", "time"]
     categories: tuple[str, ...] = ()
-    """None for a number."""
+    """Empty for a number."""
     unit: str | None = None
 
 
@@ -28,5 +28,6 @@ def variables_of(task: Task) -> list[Variable]:
     if task.kind == "image":
         inputs = [Variable(name, "trait", unit=unit) for name, unit in IMAGE_TRAITS.items()]
     target = task.labels
-    label = Variable(task.label or "label", "label", tuple(target.categories))
+    classes = target.vocabulary.names if target.vocabulary else []
+    label = Variable(task.label_name, "label", tuple(classes))
     return [*inputs, label, *[Variable(task.time or "time", "time")] * (target.family == "events")]

@@ -115,11 +115,6 @@ class Target(ABC):
         """Those of a table that hold the label."""
         return [self.task.label]
 
-    @property
-    def categories(self) -> list[str]:
-        """The values that the label can take, in the order of their numbers. None for a number."""
-        return self.task.classes
-
     # Reading labels
 
     @property

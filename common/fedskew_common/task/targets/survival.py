@@ -56,10 +56,6 @@ class Survival(Target):
         return [self.task.label, self.task.time]
 
     @property
-    def categories(self) -> list[str]:
-        return list(_SPELLINGS)
-
-    @property
     def vocabulary(self) -> Vocabulary:
         # The task's own come last, so that they can say that 1 means no event and 2 an event.
         known = {

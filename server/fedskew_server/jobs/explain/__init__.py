@@ -1,0 +1,1 @@
+"""Saying which column differs at which site, and whether that is a fault."""

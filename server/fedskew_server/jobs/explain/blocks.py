@@ -1,0 +1,125 @@
+"""An explanation: likely faults first, then differences, and then the figures behind them."""
+
+from collections import Counter
+
+from fedskew_server.jobs.explain.figures import forest, overlay, site_map, survival_curves
+from fedskew_server.jobs.explain.result import ExplainResult, Finding
+from fedskew_server.jobs.explain.tables import LEGEND, findings_table, table_one
+from fedskew_server.pages.blocks import Block, Section, Text
+
+_MOST_FAULTS = 6
+_MOST_DIFFERENCES = 6
+_MOST_COSTS = 3
+_MOST_FORESTS = 6
+_EXCERPT_SITES = 4
+_EXCERPT_COLUMNS = 8
+
+_MENDING = (
+    "Nothing has been changed. With --out DIR, each fix is written to DIR/fixes/SITE.toml. Read it"
+    " with the site, which applies it with `fedskew client --fix FILE`; a local federation takes"
+    " --fixes DIR/fixes. Then run `fedskew explain` again."
+)
+_UNSEEN = (
+    "This cannot see a fault that every site shares or that touches only a few rows, and small"
+    " sites show only large differences."
+)
+
+
+def explanation_sections(result: ExplainResult) -> list[Section]:
+    faults = [finding for finding in result.findings if finding.fault]
+    differences = [finding for finding in result.findings if not finding.fault]
+    costs: list[Block] = [Text(cost.text) for cost in result.costs[:_MOST_COSTS]]
+    costs += _more(len(result.costs) - _MOST_COSTS, "--json has")
+    if faults and costs:
+        costs.append(Text("These figures may change once the faults are mended.", "note"))
+    forests = [forest(f.forest) for f in result.findings if f.forest][:_MOST_FORESTS]
+    sections = [
+        Section("Findings", [Text(_lead(result, len(faults), len(differences)), "lead")]),
+        *_listed("Likely faults", faults, _MOST_FAULTS, [Text(_MENDING, "note")]),
+        *_listed(
+            "Differences, which may well be real", _varied(differences), _MOST_DIFFERENCES, []
+        ),
+        Section("What it costs", costs),
+        Section("The columns that differ most", _excerpt(result)),
+        Section(
+            "What was not looked at", [Text(note, "note") for note in (*result.notes, _UNSEEN)]
+        ),
+        Section(
+            "Sites and columns",
+            [site_map(result)] * (len(result.clients) > 1 and bool(result.columns)),
+            detail=True,
+        ),
+        Section("Distributions", _distributions(result), detail=True),
+        Section("Effects by site", list(forests), detail=True),
+        Section("Table 1", [table_one(result), Text(LEGEND, "note")], detail=True),
+        Section("All findings", [findings_table(result)] * bool(result.findings), detail=True),
+    ]
+    return [section for section in sections if section.blocks]
+
+
+def _lead(result: ExplainResult, faults: int, differences: int) -> str:
+    rows = sum(member.train_rows + member.test_rows for member in result.clients.values())
+    if len(result.clients) == 1:
+        return f"One site with {rows:,} rows is described. It takes two to compare."
+    scope = f"{len(result.columns):,} columns, {len(result.clients):,} sites and {rows:,} rows"
+    if not result.findings:
+        return f"No fault and no difference was found in {scope}. That does not show that the sites are alike."
+    found = f"{faults or 'No'} likely fault{'s' * (faults > 1)}"
+    return f"{found} and {differences or 'no'} difference{'s' * (differences > 1)} in {scope}."
+
+
+def _varied(differences: list[Finding]) -> list[Finding]:
+    """Many large shifts must not crowd the gravest of another kind off the first screen."""
+    firsts = list({finding.kind: finding for finding in reversed(differences)}.values())
+    shown = [*firsts, *(f for f in differences if f not in firsts)][:_MOST_DIFFERENCES]
+    return sorted(differences, key=lambda finding: finding not in shown)
+
+
+def _listed(title: str, findings: list[Finding], most: int, after: list[Block]) -> list[Section]:
+    if not findings:
+        return []
+    label = "Likely fault" if findings[0].fault else "Difference"
+    lines: list[Block] = [
+        Text(f"{label} ({f.kind.replace('_', ' ')}): {f.text}") for f in findings[:most]
+    ]
+    more = _more(len(findings) - most, "findings.csv (with --out), --json and the page have")
+    return [Section(title, [*lines, *more, *after])]
+
+
+def _more(count: int, where: str) -> list[Block]:
+    return [Text(f"{where} {count} more.", "note")] if count > 0 else []
+
+
+def _by_findings(result: ExplainResult) -> list[str]:
+    """The sites, those in the gravest findings first."""
+    weights = Counter(dict.fromkeys(result.clients, 0))
+    for place, finding in enumerate(result.findings):
+        weights[finding.clients[0]] += (len(result.findings) - place) * (1 + 1000 * finding.fault)
+    return [site for site, _ in weights.most_common()]
+
+
+def _excerpt(result: ExplainResult) -> list[Block]:
+    names = list(dict.fromkeys([*(f.column for f in result.findings), *result.columns]))
+    table = table_one(
+        result, sorted(_by_findings(result)[:_EXCERPT_SITES]), names[:_EXCERPT_COLUMNS]
+    )
+    note = "~ marks an estimate. The whole table is in table1.csv (with --out), and on the page that `fedskew report` writes."
+    return [table, Text(note, "note")]
+
+
+def _distributions(result: ExplainResult) -> list[Block]:
+    figures: list[Block] = []
+    for name in dict.fromkeys([*(f.column for f in result.findings), *result.columns]):
+        if histogram := (column := result.columns[name]).histogram:
+            first = [site for f in result.findings if f.column == name for site in f.clients]
+            figures.append(
+                overlay(
+                    name,
+                    histogram,
+                    first,
+                    bars=bool(column.categories) or len(histogram.labels) < 4,
+                )
+            )
+    if result.survival:
+        figures.insert(0, survival_curves(result.survival, list(result.columns)[-1]))
+    return figures

@@ -1,0 +1,94 @@
+"""A number that stands for "no value" at some sites."""
+
+import numpy as np
+
+from fedskew_common.queries.profiles import CODES
+from fedskew_server.jobs.explain.findings.faults import Faults
+from fedskew_server.jobs.explain.findings.questions import two_shares
+from fedskew_server.jobs.explain.spread import Column, Spread
+from fedskew_server.jobs.explain.words import amount, digits_for, percent
+
+_P_VALUE = 1e-3
+_ENOUGH = 50
+_UNSEEN = 2  # The rows that a site may have of a value that it does not name.
+_TAIL = 0.025
+
+
+def find_placeholders(column: Column, faults: Faults) -> None:
+    for code in sorted(column.pooled.named.keys() & set(CODES)):
+        holders = {site: s for site, s in column.held.items() if s.named.get(code)}
+        others = [s for site, s in column.held.items() if site not in holders]
+        found = False
+        for site, spread in holders.items():
+            share = spread.named[code] / spread.present
+            # Many sites have true zeros, so most must be without them.
+            lacking = sum(share * other.present > 2 * _UNSEEN for other in others)
+            if lacking < (len(holders) if code == 0 else 1):
+                continue
+            elsewhere = Spread.pooled(others)
+            unseen = sum(min(_UNSEEN, share * other.present) for other in others)
+            p_value = two_shares(
+                spread.named[code], spread.present, unseen, elsewhere.present, spread.inflation
+            )
+            if p_value < _P_VALUE and (reason := _reason(code, spread, elsewhere)):
+                text = (
+                    f"{column.name} at {site} is {code:g} in {'about ' * bool(spread.doubt)}"
+                    f"{percent(share)} of its values, {reason}. It probably means 'not measured'."
+                    " If the site confirms that, have it counted as missing."
+                )
+                faults.add("placeholder", column, site, text, share, p_value, missing=[code])
+                found = True
+        rest = column.pooled.without([code])
+        share = column.pooled.named[code] / column.pooled.present
+        if not found and len(holders) > len(others) and lies_apart(code, rest, margin=2):
+            faults.warnings.append(
+                f"{column.name} is {code:g} in about {share:.0%} of all values, far from the others,"
+                f" at {len(holders)} of {len(column.held)} sites. If that means 'not measured', add"
+                " it to the column's `missing` in the task."
+            )
+
+
+def lies_apart(code: float, rest: Spread, margin: float = 1) -> bool:
+    """Whether it is further beyond the values' tail than that tail is long."""
+    if rest.present < 1 or not rest.sd:
+        return False
+    low, first, third, high = rest.quantiles([_TAIL, 0.25, 0.75, 1 - _TAIL])
+    values = np.unique(rest.points[0])
+    if values[0] <= code <= values[-1]:
+        return False
+    # The next step of a scale is no placeholder, nor the far end of a long tail.
+    step = 1.5 * float(np.median(np.diff(values))) if len(values) > 1 else 0
+    if code < low:
+        return bool(low - code > margin * max(first - low, step))
+    return bool(code - high > margin * max(high - third, step))
+
+
+def _reason(code: float, spread: Spread, elsewhere: Spread) -> str | None:
+    own = spread.without([code])
+    if not elsewhere.sd:
+        return None  # It may be a property of the site.
+    rest, whose = (own, "its other") if own.present >= _ENOUGH else (elsewhere, "the other sites'")
+    low, high = rest.quantiles([_TAIL, 1 - _TAIL])
+    digits = digits_for(rest.mean, rest.sd)
+    if lies_apart(code, rest) and (own.present >= _ENOUGH or _same_scale(own, elsewhere)):
+        return f"while most of {whose} values lie between {amount(low, digits)} and {amount(high, digits)}"
+    if not _same_scale(own, elsewhere) or own.present < _ENOUGH:
+        return None
+    gaps, gaps_elsewhere = (s.missing / (s.missing + s.present) for s in (spread, elsewhere))
+    share = spread.named[code] / spread.present
+    if spread.missing <= spread.doubt and gaps_elsewhere > max(share / 2, 4 * gaps):
+        return f"and hardly ever missing, while other sites lack {gaps_elsewhere:.0%} of theirs and seldom have that value"
+    if code < 0 <= min(own.points[0][0], elsewhere.points[0][0]) and own.sd:
+        return "while no other value is seen to be negative"
+    heap = max([*own.named.values(), 2 * _UNSEEN])
+    if low < code < high and len(own.runs) > 1 and spread.named[code] > 3 * heap:
+        return "far more often than any other, while other sites seldom have that value"
+    return None
+
+
+def _same_scale(own: Spread, elsewhere: Spread) -> bool:
+    """Otherwise the value may be an ordinary one in other units."""
+    if own.present < 1:
+        return True
+    low, high = elsewhere.quantiles([_TAIL, 1 - _TAIL])
+    return bool(low <= own.quantiles([0.5])[0] <= high)

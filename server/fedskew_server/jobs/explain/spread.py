@@ -1,0 +1,158 @@
+"""How a column's values lie at a site, as far as its profile tells."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fedskew_common.queries.profiles import Distribution
+from fedskew_common.stats.arrays import Floats
+from fedskew_common.task.variables import Variable
+
+_MOST_LEVELS = 8
+_STRAYS = 0.05
+
+
+@dataclass(frozen=True)
+class Spread:
+    """Rows are estimates where the site withheld a count. A category's value is its position."""
+
+    named: dict[float, float]
+    """The rows of each value that the site named."""
+    runs: Floats
+    run_rows: Floats
+    missing: float
+    doubt: float
+    """How many rows may lie in another cell than is assumed here."""
+    inflation: float
+    moments: tuple[float, float] | None
+    """The mean and deviation, if the site sent them."""
+
+    @classmethod
+    def of(cls, sent: Distribution, variable: Variable, min_cell: int) -> "Spread":
+        withheld = sent.counts.count(None)
+        rows = np.array([count or 0 for count in sent.counts], float)
+        holder = rows.nonzero()[0][0]
+        few = min(min_cell / 2, rows[holder] / (withheld + 1))
+        rows[holder] -= few * withheld
+        rows[[count is None for count in sent.counts]] = few
+        values = list(map(float, range(len(variable.categories)))) or sent.values
+        return cls(
+            named=dict(zip(values, rows[1:-1].tolist(), strict=True)),
+            runs=np.array(sent.runs),
+            run_rows=np.full(len(sent.runs), rows[0] / max(len(sent.runs), 1)),
+            missing=rows[-1],
+            doubt=few * withheld,
+            inflation=sent.inflation,
+            moments=None if sent.mean is None or sent.sd is None else (sent.mean, sent.sd),
+        )
+
+    @classmethod
+    def pooled(cls, spreads: Sequence["Spread"]) -> "Spread":
+        named: dict[float, float] = {}
+        for spread in spreads:
+            for value, rows in spread.named.items():
+                named[value] = named.get(value, 0) + rows
+        held = [spread for spread in spreads if spread.present]
+        moments = None
+        if held:
+            n, means, sds = np.array([(s.present, s.mean, s.sd) for s in held]).T
+            mean = float(np.average(means, weights=n))
+            squares = (n - 1) @ sds**2 + n @ (means - mean) ** 2
+            moments = mean, math.sqrt(max(squares, 0) / max(n.sum() - 1, 1))
+        return cls(
+            named=named,
+            runs=np.concatenate([spread.runs for spread in spreads]),
+            run_rows=np.concatenate([spread.run_rows for spread in spreads]),
+            missing=sum(spread.missing for spread in spreads),
+            doubt=sum(spread.doubt for spread in spreads),
+            inflation=max(spread.inflation for spread in spreads),
+            moments=moments,
+        )
+
+    def without(self, values: Iterable[float]) -> "Spread":
+        if not (gone := self.named.keys() & set(values)):
+            return self
+        named = {value: rows for value, rows in self.named.items() if value not in gone}
+        return replace(self, named=named, moments=None)
+
+    @cached_property
+    def present(self) -> float:
+        return float(sum(self.named.values()) + self.run_rows.sum())
+
+    @cached_property
+    def points(self) -> tuple[Floats, Floats, Floats]:
+        """In order: each value, its rows, and whether they all have just that value."""
+        values = np.array([*self.named, *self.runs])
+        rows = np.array([*self.named.values(), *self.run_rows])
+        order = np.argsort(values, kind="stable")
+        order = order[rows[order] > 0]
+        return values[order], rows[order], (order < len(self.named)).astype(float)
+
+    @cached_property
+    def mean(self) -> float:
+        values, rows, _ = self.points
+        return self.moments[0] if self.moments else float(np.average(values, weights=rows))
+
+    @cached_property
+    def sd(self) -> float:
+        if self.moments:
+            return self.moments[1]
+        values, rows, _ = self.points
+        squares = rows @ (values - self.mean) ** 2 if len(values) > 1 else 0
+        return math.sqrt(squares / max(self.present - 1, 1))
+
+    def quantiles(self, shares: ArrayLike) -> Floats:
+        values, rows, exact = self.points
+        middle = np.cumsum(rows) - rows / 2
+        ends = np.column_stack([middle - exact * rows / 2, middle + exact * rows / 2]).ravel()
+        return np.asarray(np.interp(np.multiply(shares, self.present), ends, np.repeat(values, 2)))
+
+    def rows_up_to(self, limits: Floats) -> Floats:
+        values, rows, _ = self.points
+        return np.cumsum([0.0, *rows])[np.searchsorted(values, limits, "right")]
+
+
+@dataclass(frozen=True)
+class Column:
+    """One variable at all the sites that described it."""
+
+    position: int
+    variable: Variable
+    at: dict[str, Spread]
+
+    @property
+    def name(self) -> str:
+        return self.variable.name
+
+    @cached_property
+    def held(self) -> dict[str, Spread]:
+        """At the sites that have values."""
+        return {site: spread for site, spread in self.at.items() if spread.present}
+
+    @cached_property
+    def pooled(self) -> Spread:
+        return Spread.pooled(list(self.at.values()))
+
+    @cached_property
+    def levels(self) -> list[float]:
+        """Its categories, or the values of a number that has but a few. The commonest first."""
+        named = {value: rows for value, rows in self.pooled.named.items() if rows}
+        few = (
+            len(named) <= _MOST_LEVELS
+            and self.pooled.run_rows.sum() <= _STRAYS * self.pooled.present
+        )
+        return sorted(named, key=lambda v: -named[v]) if self.variable.categories or few else []
+
+    def written(self, value: float) -> str:
+        categories = self.variable.categories
+        return categories[int(value)] if categories else f"{value:.7g}"
+
+    def apart_from(self, sites: Iterable[str]) -> "Column":
+        gone = set(sites)
+        return (
+            replace(self, at={s: x for s, x in self.at.items() if s not in gone}) if gone else self
+        )
