@@ -10,6 +10,22 @@ import pytest
 from tests.released import pinned
 from tests.stored.test_stored import cut_to
 
+CORRECTED = {
+    "images measure": ["summary"],
+    "table measure": ["summary"],
+    "images recommend": ["measurement.summary", "reason"],
+    "table recommend": ["measurement.summary"],
+}
+"""Sentences in which 0.1.0 called sites alike without a bound, gave no reason for its verdict, or
+took conflicting labels for any odd client. Every number, kind and name must still be equal."""
+
+
+def taken_out(result, path):
+    *parents, key = path.split(".")
+    for parent in parents:
+        result = result[parent]
+    return result.pop(key)
+
 
 @pytest.mark.slow
 @pytest.mark.timeout(900)
@@ -20,4 +36,11 @@ def test_results_and_events_are_those_of_the_release(released, tmp_path):
     assert old["version"] == "0.1.0"
     assert len({result.get("model_sha256") for result in old["results"].values()}) > 30
     for name, result in old["results"].items():
+        for path in CORRECTED.get(name, []):
+            was, now = taken_out(result, path), taken_out(new[name], path)
+            if path == "reason":
+                assert now == was.replace("odd clients", "conflicting labels")
+            else:
+                assert now[0].startswith("The clients' data differ")
+                assert "alike" not in " ".join(now).replace("to call them alike", "")
         assert cut_to(result, new[name]) == result, name

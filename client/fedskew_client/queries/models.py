@@ -3,6 +3,8 @@
 import math
 from typing import TypeVar
 
+import numpy as np
+
 from fedskew_client.guard.policy import Policy
 from fedskew_client.learners.base import Records
 from fedskew_client.queries.base import Responder
@@ -76,7 +78,16 @@ class Evaluating(Responder[Evaluate]):
                     "it keeps as many models as its policy allows; move some out of `models` in its"
                     " state folder, or raise max_kept_models"
                 )
+        if request.agreement and self._patients(request) < self.policy.least_values:
+            request = request.model_copy(update={"agreement": False})
         return _within_epochs(request, self.policy, len(self.site.shard.train))
+
+    def _patients(self, request: Evaluate) -> int:
+        """Those with several rows, in a whole part. No other rows have their agreement told."""
+        whole = {"test": self.site.shard.test, "train": self.site.shard.train}.get(request.part)
+        if whole is None or whole.groups is None or request.holdout:
+            return 0
+        return int((np.unique(whole.groups, return_counts=True)[1] > 1).sum())
 
     def answer(self, request: Evaluate, received: Records) -> tuple[Schema, Records]:
         return self.site.learner.evaluate(request, received), {}

@@ -1,13 +1,15 @@
 """Building, training and scoring a model at a site."""
 
+from collections.abc import Callable
 from typing import Annotated, Literal
 
 from pydantic import Field
 
-from fedskew_common.base.schema import Count, Schema, Word
+from fedskew_common.base.schema import Count, Schema, Word, added
 from fedskew_common.queries.base import Done, JobQuery, Reply, ShortText
 from fedskew_common.queries.training import LocalTraining, Params
-from fedskew_common.task.disclosures import MODEL, SCORES, WEIGHTS
+from fedskew_common.task.disclosures import AGREEMENT, MODEL, SCORES, WEIGHTS, Disclosure
+from fedskew_common.task.schema import Task
 from fedskew_common.task.scores import Loss, Scores
 from fedskew_common.wire.compression import Codec
 
@@ -92,7 +94,7 @@ class Evaluate(JobQuery):
 
     message_type = "evaluate"
     reply = Scores
-    discloses = (SCORES,)
+    discloses = (SCORES, AGREEMENT)
     since = "0.1.0"
 
     part: Literal["test", "validation", "train", "all"] = "test"
@@ -104,3 +106,8 @@ class Evaluate(JobQuery):
     half: ClientHalf | None = None
     keep: Word | None = None
     """Save the model that was scored at the site, under this name."""
+    agreement: bool = added(False)
+    """Also say how much a patient's rows agree."""
+
+    def disclosed(self, task: Callable[[], Task]) -> tuple[Disclosure, ...]:
+        return self.discloses if self.agreement else (SCORES,)

@@ -24,3 +24,20 @@ def effective_groups(groups: ArrayLike) -> float:
     """How many independent rows these are worth, if the rows of a group all say the same."""
     sizes = np.unique(groups, return_counts=True)[1].astype(np.float64)
     return float(sizes.sum() ** 2 / np.square(sizes).sum())
+
+
+def agreement_within(values: Floats, groups: Integers) -> float | None:
+    """The intraclass correlation, by analysis of variance (Ridout et al., Biometrics 1999).
+
+    It is 0 where a group's rows are as unlike as any others, and 1 where they all say the same.
+    None where the rows cannot show it.
+    """
+    _, member, sizes = np.unique(groups, return_inverse=True, return_counts=True)
+    rows, count = len(values), len(sizes)
+    if not 1 < count < rows or not np.ptp(values):
+        return None
+    means = np.bincount(member, values) / sizes
+    between = sizes @ np.square(means - values.mean()) / (count - 1)
+    within = np.square(values - means[member]).sum() / (rows - count)
+    size = (rows - np.square(sizes).sum() / rows) / (count - 1)
+    return float(np.clip((between - within) / (between + (size - 1) * within), 0, 1))

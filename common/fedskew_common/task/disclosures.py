@@ -59,6 +59,11 @@ SCORES = Disclosure(
     " errors, and the scale of any noise. For a number, also the labels' mean and deviation",
     by_default=True,
 )
+AGREEMENT = Disclosure(
+    "agreement",
+    "How much the rows of one patient agree on whether a model is right, as one number from 0 to 1"
+    " for all patients together",
+)
 CLASS_COUNTS = Disclosure(
     "class_counts",
     "The training rows of each class, and how well one constant answer does on the test rows",

@@ -40,6 +40,8 @@ class Scores(Schema):
     """Standard errors by score, where they do not follow from the score and the rows."""
     labels: dict[Word, _Size] = added({})
     """What pooling a score needs to know about the labels of these rows."""
+    agreement: Fraction | None = added(None)
+    """How much a patient's rows agree on whether the model is right, if that was asked."""
 
 
 @dataclass(frozen=True)

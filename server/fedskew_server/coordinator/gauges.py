@@ -7,6 +7,7 @@ from typing import get_args
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
+from fedskew_common.stats.skew.gap import Verdict, verdict_of
 from fedskew_common.task.targets import DEFAULT_TARGET, find_target
 from fedskew_server.coordinator.core import Core
 from fedskew_server.store.records import JobState
@@ -90,6 +91,9 @@ class Gauges(Collector):
         )
         yield from _gauge("dataskew_noise_floor", "Dataskew by chance alone.", last["noise_floor"])
         yield from _gauge("skewed", "1 if the last measurement found skew.", last["skewed"])
+        verdicts = {name: float(name == verdict_of(last)) for name in get_args(Verdict)}
+        yield _labelled("verdict", "1 for the last measurement's verdict.", verdicts, "verdict")
+        yield from _gauge("p_value", "The last measurement's p-value.", last.get("p_value"))
         yield from _gauge("niro", "The last measurement's NIRo.", last["niro"])
         yield from _gauge(
             "measurement_timestamp_seconds", "When the last measurement ended.", measured[0].time

@@ -89,6 +89,10 @@ def axis(title: str, **settings: Any) -> dict[str, Any]:
     return {"title": {"text": title, "standoff": 8}, "automargin": True, **settings}
 
 
+def p_value(value: float) -> str:
+    return "under 0.001" if value < 0.001 else f"{value:.2g}"
+
+
 def number(value: float | None) -> str:
     return NOTHING if value is None else significant(value)
 

@@ -3,8 +3,14 @@
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
+from fedskew_common.stats.skew.gap import verdict_of
 from fedskew_server.pages.blocks import Block, Facts, Section, Table, Text, line_chart, number
 from fedskew_server.store.records import ClientStatus, JobEvent
+
+_NO_REASON = (
+    "The verdict comes from a test of every client's scores and labels, and not from Dataskew"
+    " against its floor. The measurement's own page has the evidence."
+)
 
 
 def moment(seconds: float, form: str = "%Y-%m-%d %H:%M") -> str:
@@ -35,8 +41,9 @@ def overview(clients: Sequence[ClientStatus], measured: Sequence[JobEvent]) -> S
         facts |= {
             "Latest Dataskew": number(last["dataskew"]),
             "Noise floor": number(last["noise_floor"]),
-            "Verdict": "skewed" if last["skewed"] else "no skew found",
+            "Verdict": verdict_of(last),
         }
+        blocks.append(Text(last.get("reason", _NO_REASON)))
     if len(measured) > 1:
         blocks.append(_history(measured))
     return Section("Now", [Facts(facts), *blocks])

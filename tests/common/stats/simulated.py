@@ -1,8 +1,9 @@
 """Federations simulated row by row, for checks that need thousands of them."""
 
 import numpy as np
+from scipy.special import ndtri
 
-from fedskew_common.stats.errors import effective_groups
+from fedskew_common.stats.errors import agreement_within, effective_groups
 from fedskew_common.stats.skew import diagnosis
 from fedskew_common.stats.skew.accuracies.comparison import Accuracies
 from fedskew_common.stats.skew.accuracies.evidence import Evidence, Reported
@@ -55,6 +56,42 @@ def federation(
     return Evidence(sites, classes, reports)
 
 
+def all_rows(seed, patients, accuracy, *, visits=1, shared=0.0, tells=True, origins=5):
+    """Two even classes, with foreign models scored on the training rows too.
+
+    `accuracy` is origins x clients. `shared` is the part of a row's difficulty that is its
+    patient's, and `tells` is whether the sites say how much a patient's rows agree.
+    """
+    rng = np.random.default_rng(seed)
+    origins = min(origins, len(patients))
+    accuracy = np.broadcast_to(accuracy, (origins, len(patients)))
+    sites, parts = [], [{name(origin): {} for origin in range(origins)} for _ in range(2)]
+    for client, count in enumerate(patients):
+        drawn = []
+        for reports, held in zip(parts, (count // 4, count - count // 4), strict=True):
+            groups = np.repeat(np.arange(held), rng.integers(1, 2 * visits, held))
+            own, rows = (_difficulty(rng, origins, size) for size in (held, len(groups)))
+            hard = shared**0.5 * own[:, groups] + (1 - shared) ** 0.5 * rows
+            labels = rng.integers(2, size=len(groups))
+            for origin, right in enumerate(hard < ndtri(accuracy[:, client, None])):
+                balanced = np.mean([right[labels == k].mean() for k in np.unique(labels)])
+                told = tells and visits > 1 and held >= 5
+                agreement = agreement_within(right * 1.0, groups) if told else None
+                if origin != client or reports is parts[0]:
+                    reports[name(origin)][name(client)] = Reported(
+                        right.mean(), balanced, 0, agreement
+                    )
+            drawn.append((groups, labels))
+        (groups, test), (_, train) = drawn
+        uneven = concentration(np.bincount(np.r_[test, train], minlength=2))
+        sites.append(Sample(name(client), len(train), len(test), effective_groups(groups), uneven))
+    return Evidence(sites, 2, *parts)
+
+
+def _difficulty(rng, origins, size):
+    return 0.7**0.5 * rng.normal(size=size) + 0.3**0.5 * rng.normal(size=(origins, size))
+
+
 def name(client):
     return f"site-{client:03d}"
 
@@ -65,5 +102,5 @@ def transfer(membership, within=0.9, across=0.3):
     return np.where(membership[:10, None] == membership, within, across)[:, :, None]
 
 
-def diagnose(evidence, seed):
-    return diagnosis.diagnose(Accuracies.of(evidence), seed)
+def diagnose(evidence, seed, margin=None):
+    return diagnosis.diagnose(Accuracies.of(evidence), seed, margin)

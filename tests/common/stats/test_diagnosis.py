@@ -41,15 +41,15 @@ def test_identical_clients():
     found, text = diagnosed(TEN, EVEN)
     assert (found.skewed, found.kinds, found.outliers, found.warnings) == (False, [], [], [])
     assert found.groups == [[name(client) for client in range(10)]]
-    assert "No skew was found" in text
-    assert "train with FedAvg" in text
+    assert (found.verdict, "FedAvg" in text) == ("undecided", False)
+    assert f"a gap of up to {100 * found.gap_bound:.1f} points of accuracy" in found.summary[0]
 
 
 def test_identical_imbalance_raises_niro_but_is_not_skew():
     found, text = diagnosed(TEN, [0.9, 0.1])
     assert found.niro == pytest.approx(0.64, abs=0.03)
     assert (found.skewed, found.kinds) == (False, [])
-    assert "imbalanced alike" in text
+    assert "raises NIRo but is not skew" in text
 
 
 def test_sizes_alone_are_a_kind_but_not_a_difference_in_data():
@@ -88,7 +88,7 @@ def test_two_classes_each_is_label_skew_though_concentrations_are_equal():
 def test_feature_skew_without_groups():
     found, text = diagnosed(TEN, EVEN, transfer(range(10)))
     assert (found.kinds, found.outliers, len(found.groups)) == (["feature"], [], 1)
-    assert "compare units, devices" in text
+    assert "fedskew explain" in text
 
 
 def test_without_the_label_number_the_kind_is_undecided():
@@ -116,14 +116,15 @@ def test_an_outlier_is_named(clients, origins, odd):
     assert (found.kinds, found.outliers) == (["outlier"], [name(odd)])
     assert found.dataskew_without_outliers < found.dataskew / 3
     assert found.groups[-1] == [name(odd)]
-    assert f"{name(odd)} stands apart. Without it the rest look alike" in text
+    assert f"{name(odd)} stands apart in how models score there" in text
+    assert "The rest differ" not in text
 
 
 def test_an_outlier_is_named_among_clients_that_all_differ_a_little():
     recall = np.array([*np.linspace(0.8, 0.9, 9), 0.2])[:, None]
     found, text = diagnosed([3000] * 10, EVEN, recall)
     assert (found.kinds, found.outliers) == (["feature", "outlier"], [name(9)])
-    assert "the rest still differ" in text
+    assert "The rest differ among themselves too" in text
 
 
 def test_balanced_accuracy_finds_the_site_where_every_rare_case_is_missed():
@@ -136,7 +137,7 @@ def test_balanced_accuracy_finds_the_site_where_every_rare_case_is_missed():
 def test_warns_of_untrained_models_small_clients_and_a_single_origin():
     found, text = diagnosed([300, 300, 4], [0.9, 0.1], [1.0, 0.0], origins=1)
     untrained, small, single = found.warnings
-    assert f"{name(0)} learned nothing" in untrained
+    assert f"{name(0)} may have learned nothing" in untrained
     assert f"test rows: {name(2)}." in small
     assert "one model traveled" in single
     assert "FedAvg" not in text
@@ -163,12 +164,12 @@ def any_evidence(draw):
         rows = draw(sizes)
         units = draw(st.floats(1, rows))
         sites.append(Sample(name(client), draw(sizes), rows, units, draw(st.none() | fraction)))
-    report = st.builds(Reported, fraction, st.none() | fraction, st.sampled_from([0, 0, 1e-9, 1e3]))
+    maybe, noise = st.none() | fraction, st.sampled_from([0, 0, 1e-9, 1e3])
+    report = st.builds(Reported, fraction, maybe, noise, maybe)
     names = st.sampled_from([site.name for site in sites])
     rows = st.dictionaries(names, report, min_size=2)
-    return Evidence(
-        sites, draw(st.sampled_from([1, 2, 10])), draw(st.dictionaries(names, rows, min_size=1))
-    )
+    reports = st.dictionaries(names, rows, min_size=1)
+    return Evidence(sites, draw(st.sampled_from([1, 2, 10])), draw(reports), draw(reports))
 
 
 @pytest.mark.filterwarnings("error")
@@ -180,4 +181,6 @@ def test_any_evidence_gives_a_whole_and_consistent_result(evidence):
     clients = {client for row in evidence.reports.values() for client in row}
     assert sorted(client for group in found.groups for client in group) == sorted(clients)
     assert found.interval[0] <= found.dataskew <= found.interval[1]
+    assert (found.verdict == "differ") == found.skewed == (found.p_value <= 0.01)
+    assert found.verdict != "alike" or found.gap_bound < found.margin
     assert found.skewed == bool(set(found.kinds) - {"quantity"})

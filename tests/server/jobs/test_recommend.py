@@ -42,7 +42,7 @@ def test_without_skew_fedavg_is_kept_within_budget_and_on_validation_rows(tmp_pa
     requests = []
     result = run_in_memory(sites, RecommendSpec(**RUN), mods=noting(sites, requests)).result
     assert (result.strategy, result.params) == ("fedavg", {})
-    assert "no skew" in result.reason
+    assert "could not tell whether the clients differ" in result.reason
     assert 2 < result.cost <= 3
     rounds = [len(candidate.scores) for candidate in result.candidates]
     assert min(rounds) < max(rounds) == rounds[0]

@@ -142,6 +142,9 @@ class TorchLearner(Learner):
         ids = [part.groups for part in rows if part.groups is not None]
         groups = np.concatenate(ids) if ids else None
         scores = task.labels.score(y, outputs.numpy(), groups, setup.label_scaling)
+        if request.agreement and groups is not None:
+            agreement = task.labels.agreement(y, outputs.numpy(), groups)
+            scores = scores.model_copy(update={"agreement": agreement})
         loss = objective.loss(outputs, objective.labels(y)).item()
         return scores.model_copy(update={"loss": max(loss, 0.0) if math.isfinite(loss) else None})
 

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sized
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -12,6 +12,9 @@ from fedskew_common.stats.arrays import Floats, Mask
 from fedskew_common.stats.skew.signals import Signals
 
 Kind = Literal["label", "quantity", "feature", "outlier"]
+
+MARGIN = 0.05
+"""For a score that runs from 0 to 1."""
 
 FEW_UNITS = 20
 """With fewer test rows, an accuracy can be off by more than 0.2 by chance."""
@@ -52,16 +55,28 @@ class Cause:
 
 
 @dataclass(frozen=True)
+class Lead:
+    """Each model's lead over guessing at each client, NaN where that cannot be told."""
+
+    values: Floats
+    errors: Floats
+    mirror: float
+    """With every label wrong, a model is behind by its usual lead times this."""
+    by_inputs: float = 0
+    """How far behind other inputs alone may put it."""
+
+
+@dataclass(frozen=True)
 class Comparison(ABC):
     """Arrays in name order. Scores are origins x clients, and NaN is a missing value."""
-
-    plural: ClassVar[str] = "scores"
 
     origins: list[str]
     clients: list[str]
     scores: Floats
     sign: int
     """1 where a higher score is better, and -1 where a lower one is."""
+    ceiling: float
+    """The highest score that there can be."""
     rows: Floats
     test_units: Floats
 
@@ -91,6 +106,25 @@ class Comparison(ABC):
     @abstractmethod
     def signals(self, pool: Mask) -> Signals:
         """How far each client lies from the clients of `pool`."""
+
+    def closer_look(self, pool: Mask) -> Signals:
+        """The same, with any further rows that Dataskew leaves out."""
+        return self.signals(pool)
+
+    @abstractmethod
+    def best_estimates(self) -> tuple[Floats, Floats]:
+        """Each score over as many rows as scored it, and its standard error."""
+
+    @abstractmethod
+    def usual_margin(self) -> float:
+        """The least gap between two clients' scores that matters, unless the user names another."""
+
+    @abstractmethod
+    def gap_in_words(self, gap: float) -> str: ...
+
+    @abstractmethod
+    def lead(self) -> Lead | None:
+        """None for a score on which a mere shift of the labels puts a model behind guessing."""
 
     @abstractmethod
     def centre(self, pool: Mask) -> Floats:

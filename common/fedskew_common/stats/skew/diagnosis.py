@@ -6,6 +6,8 @@ from fedskew_common.base.schema import Schema
 from fedskew_common.stats.arrays import Mask
 from fedskew_common.stats.skew import chance, sentences
 from fedskew_common.stats.skew.comparison import Comparison, Kind
+from fedskew_common.stats.skew.conflict import find_conflict
+from fedskew_common.stats.skew.gap import Verdict, gap_among
 from fedskew_common.stats.skew.metrics import niro_quantity, relative_range
 from fedskew_common.stats.skew.signals import LEVEL
 from fedskew_common.stats.skew.structure import find_groups, find_outliers, sizes_differ
@@ -18,13 +20,21 @@ class Diagnosis(Schema):
     """Where 95% of repeats would fall, with other test rows and origins."""
     noise_floor: float | None
     """The Dataskew that identical clients of these sizes stay below 95% of the time."""
+    verdict: Verdict
+    """`differ` if `skewed`; else `alike` if `gap_bound` is under `margin`; else `undecided`."""
     skewed: bool
     """Whether the clients' rows come from different distributions. Sizes alone do not count."""
     p_value: float
     """How seldom identical clients look so different; it errs high. `skewed` is p <= 0.01."""
+    gap_bound: float | None = None
+    """A typical model's best score less its worst is under this, with 95% confidence."""
+    margin: float | None = None
+    """The least gap that matters. None in results from before there was a bound."""
     kinds: list[Kind]
     undecided: list[Kind]
     """Kinds that the evidence can neither show nor rule out."""
+    conflicts: list[str] = []
+    """Clients whose labels contradict the others'. Not in `kinds`, where 0.1.0 admits only four."""
     outliers: list[str]
     dataskew_without_outliers: float | None
     groups: list[list[str]]
@@ -44,51 +54,67 @@ class Diagnosis(Schema):
     warnings: list[str]
 
 
-def diagnose(matrix: Comparison, seed: int) -> Diagnosis:
+def diagnose(matrix: Comparison, seed: int, margin: float | None = None) -> Diagnosis:
     """The seed moves only the noise floor and the interval, which are simulated."""
     by_origin = relative_range(matrix.scores)
     value = float(np.median(by_origin))
     floor = chance.noise_floor(matrix, seed)
-    signals = matrix.signals(matrix.everyone)
+    signals = matrix.closer_look(matrix.everyone)
     skewed = signals.p_value <= LEVEL
+    gap = gap_among(matrix, matrix.everyone, margin or matrix.usual_margin())
 
-    odd = find_outliers(matrix, signals)
-    rest = matrix.signals(~odd)
+    conflict = find_conflict(matrix) if skewed else ~matrix.everyone
+    minority = conflict & (2 * conflict.sum() < len(conflict))
+    odd = minority if minority.any() else find_outliers(matrix, signals)
+    rest = matrix.closer_look(~odd)
+    rest_differ = rest.p_value <= LEVEL
     cause = matrix.cause(rest)
     kinds = cause.kinds
     if sizes_differ(matrix):
         kinds.append("quantity")
     if odd.any():
         kinds.append("outlier")
-    clusters = find_groups(matrix, ~odd) if rest.p_value <= LEVEL else [~odd]
+    clusters = find_groups(matrix, ~odd) if rest_differ else [~odd]
     groups = sorted(matrix.names(cluster) for cluster in clusters)
     without = _dataskew_among(matrix, ~odd) if odd.any() else None
     extras = matrix.extras(value)
 
+    summary = sentences.verdict(matrix, signals, gap, value, floor)
+    if conflict.any():
+        summary.append(sentences.conflict(matrix.names(conflict), bool(minority.any())))
+    elif odd.any():
+        summary.append(sentences.outliers(matrix, odd, rest))
+    if odd.any():
+        summary.append(sentences.rest(matrix, rest_differ, gap_among(matrix, ~odd, gap.margin)))
+    if not (conflict & ~odd).any():
+        summary += filter(None, [matrix.in_words(cause)])
+    summary += [
+        *sentences.groups(groups),
+        *sentences.sizes(matrix),
+        *sentences.shared_imbalance(skewed, extras.get("niro_label")),
+        sentences.UNSEEN,
+        sentences.next_step(gap.verdict(skewed), bool(conflict.any()), len(groups)),
+    ]
     return Diagnosis(
         **extras,
         dataskew=value,
-        interval=chance.interval(matrix, signals.main, value, seed),
+        interval=chance.interval(matrix, matrix.signals(matrix.everyone).main, value, seed),
         noise_floor=floor,
+        verdict=gap.verdict(skewed),
         skewed=skewed,
         p_value=signals.p_value,
+        gap_bound=gap.bound,
+        margin=gap.margin,
         kinds=kinds,
         undecided=cause.undecided,
+        conflicts=matrix.names(conflict),
         outliers=matrix.names(odd),
         dataskew_without_outliers=without,
         groups=groups + [[name] for name in matrix.names(odd)],
         niro_quantity=niro_quantity(matrix.rows),
         by_origin=dict(zip(matrix.origins, by_origin.tolist(), strict=True)),
         scores=matrix.by_name(matrix.scores),
-        summary=[
-            sentences.verdict(skewed, value, floor, matrix.plural),
-            *sentences.outliers(matrix.names(odd), without, rest.p_value <= LEVEL),
-            *filter(None, [matrix.in_words(cause)]),
-            *sentences.groups(groups),
-            *sentences.sizes(matrix),
-            *sentences.shared_imbalance(skewed, extras.get("niro_label")),
-            sentences.next_step(matrix, cause, bool(odd.any()), len(groups)),
-        ],
+        summary=summary,
         warnings=[*matrix.warnings(), *sentences.single_origin(matrix)],
     )
 

@@ -5,13 +5,17 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import scipy
 
-from fedskew_common.base.text import in_words
+from fedskew_common.base.text import in_words, significant
 from fedskew_common.stats.arrays import Floats, Mask, ratio
 from fedskew_common.stats.scaling import ColumnSums
-from fedskew_common.stats.skew.comparison import FEW_UNITS, Cause, Comparison
+from fedskew_common.stats.skew.comparison import FEW_UNITS, MARGIN, Cause, Comparison, Lead
 from fedskew_common.stats.skew.sentences import too_small_to_judge
 from fedskew_common.stats.skew.signals import LEVEL, Signal, Signals, leads_anywhere
+
+RELATIVE_MARGIN = 0.1
+"""For a score in the label's own units: this share of its mean."""
 
 
 @dataclass(frozen=True)
@@ -51,6 +55,9 @@ class Series:
         rounding = np.maximum((1e-7 * np.nan_to_num(self.values)) ** 2, 1e-200)
         return np.asarray(known / np.maximum(np.maximum(own, ratio(a_row, units)), rounding))
 
+    def safe_errors(self, pool: Mask) -> Floats:
+        return np.sqrt(ratio(np.ones(1), self.weights(pool)))
+
     def centre(self, pool: Mask) -> Floats:
         weight = self.weights(pool) * pool
         return ratio(_across(weight * np.nan_to_num(self.values)), _across(weight))
@@ -86,10 +93,28 @@ class Estimates(Comparison):
     """Says in the target's own words that those means differ."""
     blind_to_labels: bool
     """Whether the score stays as it is when all of a client's labels shift."""
+    title: str
 
     def signals(self, pool: Mask) -> Signals:
         scores = self.main.with_mean(pool).signal(pool, self.sign)
         return Signals([scores], self.labels.signal(pool), self.home)
+
+    def best_estimates(self) -> tuple[Floats, Floats]:
+        # An error that is estimated from few patients is stretched, as by Student's t.
+        freedom = np.nan_to_num(self.main.units - 1).clip(1)
+        stretch = scipy.special.stdtrit(freedom, 0.95) / scipy.special.ndtri(0.95)
+        return self.scores, stretch * self.main.safe_errors(self.everyone)
+
+    def usual_margin(self) -> float:
+        mean = float(np.median(self.centre(self.everyone)))
+        return MARGIN if self.ceiling == 1 else float(f"{RELATIVE_MARGIN * mean:.2g}")
+
+    def gap_in_words(self, gap: float) -> str:
+        return f"{significant(gap)} in {self.title}"
+
+    def lead(self) -> Lead | None:
+        errors = self.skill.safe_errors(self.everyone)
+        return Lead(self.skill.values, errors, mirror=1) if self.blind_to_labels else None
 
     def centre(self, pool: Mask) -> Floats:
         return self.main.centre(pool)

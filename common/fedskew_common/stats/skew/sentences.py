@@ -1,32 +1,97 @@
 """A diagnosis in plain words."""
 
+import numpy as np
+
 from fedskew_common.base.text import in_words
-from fedskew_common.stats.skew.comparison import FEW_UNITS, Cause, Comparison
-from fedskew_common.stats.skew.structure import sizes_differ
+from fedskew_common.stats.arrays import Mask
+from fedskew_common.stats.skew.comparison import FEW_UNITS, Comparison
+from fedskew_common.stats.skew.gap import Gap, Verdict
+from fedskew_common.stats.skew.signals import LEVEL, Signals
+from fedskew_common.stats.skew.structure import FAR, sizes_differ
 
 NOTABLE_NIRO = 0.1
 
+UNSEEN = (
+    "A measurement sees only what moves a model's score. It can miss wrong units, placeholders or "
+    "swapped codes in a single column, which `fedskew explain` looks for."
+)
 
-def verdict(skewed: bool, value: float, floor: float, scores: str) -> str:
+
+def verdict(
+    matrix: Comparison, signals: Signals, gap: Gap, value: float, floor: float
+) -> list[str]:
+    """The first sentence gives its own reason, as it is also shown alone."""
     figures = f"Dataskew is {value:.2f}, and chance alone gives up to {floor:.2f}"
-    if skewed and value <= floor:
-        return (
-            f"The clients' data differ, though the range of {scores} does not show it: {figures}."
-        )
-    if skewed:
-        return f"The clients' data differ: {figures}."
+    if signals.p_value <= LEVEL:
+        lead = f"The clients' data differ: {figures}."
+        if round(value, 2) <= round(floor, 2):
+            lead = (
+                f"The clients' data differ: {_evidence(signals)}. Dataskew does not show it, as it "
+                f"takes only the best and the worst score: it is {value:.2f}, and chance alone "
+                f"gives up to {floor:.2f}."
+            )
+        return [lead, *[f"Their scores are close all the same: {_bound(matrix, gap)}."] * gap.small]
+    chance = f"{figures}."
     if value > floor:
-        return f"No skew was shown: {figures}, but no client differs by more than its size allows."
-    return f"No skew was found: {figures}."
+        chance = f"{figures}, but no client differs by more than its size allows."
+    if gap.small:
+        count = len(matrix.clients)
+        return [
+            f"The {count} clients are alike in how models score: {_bound(matrix, gap)}.",
+            chance,
+        ]
+    return [f"Cannot tell whether the clients differ: {_bound(matrix, gap)}.", chance]
 
 
-def outliers(names: list[str], without: float | None, rest_differ: bool) -> list[str]:
-    if not names:
-        return []
-    stands, them = ("stands", "it") if len(names) == 1 else ("stand", "them")
-    rest = "the rest still differ" if rest_differ else "the rest look alike"
-    figure = "" if without is None else f", with Dataskew {without:.2f}"
-    return [f"{in_words(names)} {stands} apart. Without {them} {rest}{figure}."]
+def _bound(matrix: Comparison, gap: Gap) -> str:
+    if gap.bound is None:
+        return "no model that clearly beats guessing was scored by all of them"
+    bound, margin = map(matrix.gap_in_words, (gap.bound, gap.margin))
+    if gap.small:
+        return f"any gap is at most {bound}, within the margin of {margin.split()[0]}"
+    return (
+        f"a gap of up to {bound} could have gone unseen, and to call them alike it must be under "
+        f"{margin.split()[0]}"
+    )
+
+
+def _evidence(signals: Signals) -> str:
+    """The strongest."""
+    rows = "with their training rows counted too, " * (signals.looks > 1)
+    found = {
+        f"{rows}their scores lie further apart than their sizes allow": signals.main.p_value,
+        "their labels lie further apart than their sizes allow": signals.labels.p_value,
+        "models do better at home than elsewhere": signals.home_p_value,
+    }
+    for signal in signals.scores[1:]:
+        found["models score differently on them, class by class"] = signal.p_value
+    return min(found, key=found.__getitem__)
+
+
+def conflict(names: list[str], minority: bool) -> str:
+    found = f"The labels at {in_words(names)} seem to conflict with the others'"
+    if not minority:
+        found = "The labels at one half of the clients seem to conflict with the other half's"
+    return (
+        f"{found} (conflicting labels): models that work on one side do worse than guessing on the "
+        "other. Either the label or an input that decides it may be coded differently."
+    )
+
+
+def outliers(matrix: Comparison, odd: Mask, rest: Signals) -> str:
+    names = matrix.names(odd)
+    stands = f"{in_words(names)} {'stands' if len(names) == 1 else 'stand'} apart"
+    if (np.abs(rest.labels.z[:, odd]) >= FAR).any(axis=0).all():
+        return f"{stands}, with another mix of labels. That may be real, as with other patients."
+    return f"{stands} in how models score there. Scores cannot tell a fault from a real difference."
+
+
+def rest(matrix: Comparison, differ: bool, gap: Gap) -> str:
+    if differ:
+        return "The rest differ among themselves too."
+    if gap.small:
+        return f"The rest are alike in how models score: {_bound(matrix, gap)}."
+    return f"Cannot tell whether the rest differ: {_bound(matrix, gap)}."
 
 
 def groups(found: list[list[str]]) -> list[str]:
@@ -45,37 +110,30 @@ def sizes(matrix: Comparison) -> list[str]:
 def shared_imbalance(skewed: bool, niro_label: float | None) -> list[str]:
     if skewed or niro_label is None or niro_label < NOTABLE_NIRO:
         return []
-    return ["The labels are imbalanced alike at every client, which raises NIRo but is not skew."]
+    return ["The classes are uneven, which raises NIRo but is not skew in itself."]
 
 
-def next_step(matrix: Comparison, found: Cause, has_outliers: bool, group_count: int) -> str:
-    if has_outliers:
-        return (
-            "Next, ask whoever stands apart to check their labels and preprocessing "
-            "(`fedskew inspect`), then measure again."
-        )
+def next_step(found: Verdict, conflicting: bool, group_count: int) -> str:
+    if conflicting:
+        return "Next, compare how the two sides code the label, and run `fedskew explain`."
     if group_count > 1:
         return (
-            "Next, find out what sets the groups apart. If it cannot be aligned, "
-            "consider a model for each."
+            "Next, run `fedskew explain` to see what sets the groups apart: their inputs, or how "
+            "they label some of them. If that cannot be aligned, consider a model for each."
         )
-    if found.feature:
-        return (
-            "Next, compare units, devices and labelling rules between the sites, "
-            "and run `fedskew recommend` to choose a strategy."
-        )
-    if found.kinds:
-        return "Next, run `fedskew recommend` to choose a strategy on this data."
-    if matrix.learned_nothing().all():
-        return "No model learned anything, so skew may have gone unseen. Next, measure again."
-    return "Next, train with FedAvg: nothing here calls for more."
+    return {
+        "differ": "Next, run `fedskew explain` to see why they differ, and `fedskew recommend` to "
+        "choose a strategy.",
+        "alike": "Next, run `fedskew explain`. If it finds no fault, train with FedAvg.",
+        "undecided": "Next, run `fedskew explain`, which compares the columns themselves.",
+    }[found]
 
 
 def too_small_to_judge(names: list[str]) -> str:
     return (
         f"Too small to judge, with fewer than {FEW_UNITS} independent test rows: "
-        f"{in_words(names)}. Such clients inflate Dataskew and the noise floor, but not the "
-        "verdict."
+        f"{in_words(names)}. Such clients inflate Dataskew and the noise floor, and can hide a "
+        "difference, but raise no false alarm."
     )
 
 

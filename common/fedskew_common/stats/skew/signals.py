@@ -77,6 +77,8 @@ class Signals:
     """
     labels: Signal
     home: Mask
+    looks: int = 1
+    """How many chances the clients have had to look different."""
 
     @property
     def main(self) -> Signal:
@@ -92,7 +94,7 @@ class Signals:
     @property
     def p_value(self) -> float:
         scores = (signal.p_value for signal in self.scores)
-        return combine(*scores, self.labels.p_value, self.home_p_value)
+        return min(self.looks * combine(*scores, self.labels.p_value, self.home_p_value), 1)
 
 
 def combine(*p_values: float) -> float:

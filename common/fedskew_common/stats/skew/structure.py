@@ -30,7 +30,7 @@ def find_outliers(matrix: Comparison, signals: Signals) -> Mask:
         if signals.p_value > LEVEL:
             break
         aside[np.where(aside, -1, _oddness(signals)).argmax()] = True
-        signals = matrix.signals(~aside)
+        signals = matrix.closer_look(~aside)
         if _far(signals)[aside].all():
             outliers = aside.copy()
     if outliers.sum() > 2 and _transfers_within(matrix, outliers):

@@ -70,7 +70,10 @@ class Target(ABC):
     scores_show_labels: ClassVar[bool] = True
     """Whether a score over very few rows would give their labels away, and so is withheld."""
     travels_to_all_rows: ClassVar[bool] = True
-    """A foreign model never saw a site's training rows, so those can score it too."""
+    """A foreign model never saw a site's training rows, so those can score it too.
+
+    If False, Dataskew is of the test rows, and the training rows are scored apart from them.
+    """
     labels_differ: ClassVar[str] = "The label's mean differs between the clients"
     blind_to_labels: ClassVar[bool] = False
     """Whether the main score stays as it is when all of a site's labels shift."""
@@ -189,6 +192,10 @@ class Target(ABC):
     ) -> Scores:
         """Of a model's outputs, rows x width. `scaling` is of the labels. The loss is left out."""
 
+    def agreement(self, y: Labels, outputs: NDArray[Any], groups: Integers) -> float | None:
+        """How much a patient's rows agree, for a main score that comes with no standard error."""
+        return None
+
     def no_scores(self, rows: int) -> Scores:
         return Scores(rows=rows, **dict.fromkeys(score.name for score in self.scores))
 
@@ -240,8 +247,9 @@ class Target(ABC):
         sites: Sequence[Sample],
         scores: Mapping[str, Mapping[str, Scores]],
         sums: Mapping[str, ColumnSums],
+        on_training_rows: Mapping[str, Mapping[str, Scores]] = {},
     ) -> Comparison:
-        """`scores` are by origin and then by client, and `sums` are of each client's labels."""
+        """Scores are by origin and then by client, and `sums` are of each client's labels."""
         main, skill = self.scores[0], self.skill
         origins = scored_twice({o: main.given(row.values()) for o, row in scores.items()})
         sites = sorted(sites, key=lambda site: site.name)
@@ -261,6 +269,7 @@ class Target(ABC):
             clients=[site.name for site in sites],
             scores=traveled.values,
             sign=main.sign,
+            ceiling=main.high,
             rows=np.array([site.train_rows + site.test_rows for site in sites], float),
             test_units=np.array([site.test_groups for site in sites], float),
             main=traveled,
@@ -268,6 +277,7 @@ class Target(ABC):
             labels=means_of([sums.get(site.name) for site in sites], self.summed, independent),
             labels_differ=self.labels_differ,
             blind_to_labels=self.blind_to_labels,
+            title=main.title,
         )
 
 

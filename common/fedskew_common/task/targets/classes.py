@@ -11,6 +11,7 @@ from fedskew_common.base.errors import InputError, ShardError
 from fedskew_common.base.text import fold, listed, require_distinct, spellings
 from fedskew_common.queries.training import LocalTraining
 from fedskew_common.stats.arrays import Floats, Integers, Mask
+from fedskew_common.stats.errors import agreement_within
 from fedskew_common.stats.recall import balanced_accuracy_error
 from fedskew_common.stats.scaling import ColumnSums, Scaling
 from fedskew_common.stats.skew.accuracies.comparison import Accuracies
@@ -178,6 +179,9 @@ class Classes(Target):
         margins = outputs[:, 1] - outputs[:, 0] if self.width == 2 else None
         return class_scores(y, outputs.argmax(axis=1), margins)
 
+    def agreement(self, y: Labels, outputs: NDArray[Any], groups: Integers) -> float | None:
+        return agreement_within((outputs.argmax(axis=1) == y).astype(np.float64), groups)
+
     def with_errors(self, scores: Scores, site: Sample) -> Scores:
         """The exact error of balanced accuracy would give the site's class counts away."""
         if (value := scores.balanced_accuracy) is None:
@@ -220,14 +224,18 @@ class Classes(Target):
         sites: Sequence[Sample],
         scores: Mapping[str, Mapping[str, Scores]],
         sums: Mapping[str, ColumnSums],
+        on_training_rows: Mapping[str, Mapping[str, Scores]] = {},
     ) -> Comparison:
-        return Accuracies.of(Evidence(list(sites), self.width, reports_of(scores)))
+        reports = reports_of(scores), reports_of(on_training_rows)
+        return Accuracies.of(Evidence(list(sites), self.width, *reports))
 
 
 def reports_of(scores: Mapping[str, Mapping[str, Scores]]) -> dict[str, dict[str, Reported]]:
     return {
         origin: {
-            client: Reported(cell.accuracy or 0, cell.balanced_accuracy, cell.noise_scale)
+            client: Reported(
+                cell.accuracy or 0, cell.balanced_accuracy, cell.noise_scale, cell.agreement
+            )
             for client, cell in row.items()
         }
         for origin, row in scores.items()

@@ -20,19 +20,30 @@ from fedskew_server.pages.blocks import (
     Text,
     axis,
     number,
+    p_value,
     plain,
+)
+
+_NO_KIND = {"differ": "unclear", "alike": "none", "undecided": "none shown"}
+_UNBOUNDED = (
+    "An earlier fedskew wrote these sentences, without checking how large a gap it could have"
+    " missed. They do not show that any clients are alike. Measure again to find out."
 )
 
 
 def measurement_sections(result: MeasureResult) -> list[Section]:
     first, *rest = result.summary
     facts = {
+        "Verdict": result.verdict,
+        "p-value": p_value(result.p_value),
         "Dataskew": number(result.dataskew),
         "Noise floor": number(result.noise_floor),
         **({"NIRo": number(result.niro)} if result.accuracy else {}),
-        "Kind of skew": ", ".join(result.kinds) or ("unclear" if result.skewed else "none"),
+        "Kind of skew": ", ".join(result.kinds_in_words) or _NO_KIND[result.verdict],
     }
     verdict: list[Block] = [Text(first, "lead"), *map(Text, rest), Facts(facts)]
+    if result.margin is None:
+        verdict.insert(0, Text(_UNBOUNDED, "warning"))
     matrix = heat_map(result.scores, result.score_kinds[0], result.groups, result.outliers)
     advice, citation = Text(result.paper_advice, "note"), Text(result.citation, "code")
     return [
@@ -172,7 +183,10 @@ def heat_map(
 def _groups(result: MeasureResult) -> list[Block]:
     groups = [group for group in result.groups if group[0] not in result.outliers]
     rows = [[f"Group {n}", ", ".join(group)] for n, group in enumerate(groups, start=1)]
-    rows = (rows if len(rows) > 1 else []) + [["Outlier", name] for name in result.outliers]
+    rows = (rows if len(rows) > 1 else []) + [
+        ["Conflicting labels" if name in result.conflicts else "Outlier", name]
+        for name in result.outliers
+    ]
     return [Table("Groups and outliers", ["Group", "Clients"], rows)] if rows else []
 
 

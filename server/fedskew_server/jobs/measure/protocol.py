@@ -1,17 +1,16 @@
 """Model traveling: origins each train a fresh model, and every client reports how well it does."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 from pydantic import model_validator
 
 from fedskew_common.base.errors import JobError
-from fedskew_common.base.schema import Schema
+from fedskew_common.base.schema import Schema, added
 from fedskew_common.base.seeds import derive_seed
 from fedskew_common.models.state import Log, State
-from fedskew_common.models.weights import Weights
-from fedskew_common.queries.models import Evaluate, Train
+from fedskew_common.queries.models import Train
 from fedskew_common.stats.scaling import ColumnSums
 from fedskew_common.stats.skew.comparison import Comparison
 from fedskew_common.stats.skew.diagnosis import Diagnosis, diagnose
@@ -26,19 +25,19 @@ from fedskew_server.federation.roster import Roster
 from fedskew_server.federation.start import Frozen, only, transferred_weights
 from fedskew_server.jobs.measure.result import MeasureResult
 from fedskew_server.jobs.measure.spec import MeasureSpec
+from fedskew_server.jobs.measure.travel import Arrays, score_training_rows, travel
 from fedskew_server.jobs.protocol import Assignment, Event, Outcome, Steps, enrolled
 
 MAX_SCORES = 40_000  # Origins times clients.
 _ORIGINS_AT_ONCE = 10  # Their models wait in memory for their turn to travel.
-
-
-_Arrays = Callable[[str], Mapping[str, Weights]]
-"""What goes to a client."""
+_HEADLINE = {"dataskew", "noise_floor", "skewed", "verdict", "p_value", "niro"}
+_LOGGED = {"scores", "on_training_rows"}
 
 
 class _Trip(Schema):
     origin: str
     scores: dict[str, Scores]
+    on_training_rows: dict[str, Scores] = added({})
 
 
 class Travels(Schema):
@@ -50,6 +49,7 @@ class Travels(Schema):
     """Origins that gave no model."""
     steps: dict[str, int] = {}
     scores: dict[str, dict[str, Scores]] = {}
+    on_training_rows: dict[str, dict[str, Scores]] = {}
     label_sums: dict[str, ColumnSums] = {}
     announced: bool = False
 
@@ -59,12 +59,17 @@ class Travels(Schema):
         """A checkpoint has the scores as a log, so that each is stored once."""
         if "trips" not in data:
             return data
-        scores = {trip["origin"]: trip["scores"] for trip in data["trips"]}
-        return {key: value for key, value in data.items() if key != "trips"} | {"scores": scores}
+        logged = {k: {t["origin"]: t.get(k, {}) for t in data["trips"]} for k in _LOGGED}
+        return {key: value for key, value in data.items() if key != "trips"} | logged
 
     def comparison(self) -> Comparison:
         sites = list(self.roster.samples().values())
-        return self.roster.task.labels.comparison(sites, self.scores, self.label_sums)
+        target = self.roster.task.labels
+        return target.comparison(sites, self.scores, self.label_sums, self.on_training_rows)
+
+    def trip(self, origin: str) -> _Trip:
+        more = self.on_training_rows.get(origin, {})
+        return _Trip(origin=origin, scores=self.scores[origin], on_training_rows=more)
 
 
 def measure(
@@ -81,6 +86,7 @@ def measure(
     else:
         roster = enrol_for_model(federation, "measure", spec, 2)
         check(roster.task)
+        _check_margin(spec.margin, roster.task)
         travels = Travels(roster=roster, label_sums=_label_sums(federation, roster))
     roster, main = travels.roster, travels.roster.task.labels.scores[0]
     wanted = len(roster.sites) if spec.origins == "all" else min(spec.origins, len(roster.sites))
@@ -90,11 +96,11 @@ def measure(
             f" Ask for at most {MAX_SCORES // len(roster.sites)} origins."
         )
 
-    trips = [_Trip(origin=origin, scores=scores) for origin, scores in travels.scores.items()]
+    trips = [travels.trip(origin) for origin in travels.scores]
 
     def checkpoint() -> State:
         more = {"missing": federation.missing, "trips": Log("trips", trips, len(trips))}
-        return State(data=travels.model_dump(mode="json", exclude={"scores"}) | more)
+        return State(data=travels.model_dump(mode="json", exclude=_LOGGED) | more)
 
     if not assignment.checkpoint:
         yield enrolled(roster, checkpoint(), total=wanted)
@@ -108,10 +114,12 @@ def measure(
         for origin in list(trained):
             answer = trained.pop(origin)
             model = partial(frozen.beside, answer.arrays)
-            scores = federation.insist(partial(_travel, federation, roster, origin, model, hung))
+            scores = federation.insist(partial(travel, federation, roster, origin, model, hung))
             hung |= {c for c in roster.sites.keys() - scores if federation.causes.get(c) == "late"}
+            more = score_training_rows(federation, roster, origin, model, scores)
             travels.steps[origin], travels.scores[origin] = answer.body.steps, scores
-            trips.append(_Trip(origin=origin, scores=scores))
+            travels.on_training_rows[origin] = more
+            trips.append(travels.trip(origin))
             row = {name: value for name, s in scores.items() if (value := main.of(s)) is not None}
             done = len(travels.scores)
             low, high = (main.show(end(row.values(), default=None)) for end in (min, max))
@@ -121,12 +129,21 @@ def measure(
     if not travels.scores:
         raise JobError(f"No client trained a traveling model ({list_reasons(federation.missing)}).")
     result = _result(federation, spec, travels, assignment.job)
-    headline = result.model_dump(include={"dataskew", "noise_floor", "skewed", "niro"})
+    headline = result.model_dump(include=_HEADLINE)
     if not travels.announced:
         travels = travels.model_copy(update={"announced": True})
-        headline |= {"basis": _basis(result)}
+        headline |= {"basis": _basis(result), "reason": result.summary[0]}
         yield Event("measured", f"Measured Dataskew {result.dataskew:.3f}", headline, checkpoint())
     return Outcome(result)
+
+
+def _check_margin(margin: float | None, task: Task) -> None:
+    main = task.labels.scores[0]
+    if margin is not None and margin >= main.high:
+        raise JobError(
+            f"A margin of {margin:g} is more than {main.title} can differ by, as it runs from 0 to"
+            f" {main.high:g}. For 5 points, give --margin 0.05."
+        )
 
 
 def _label_sums(federation: Federation, roster: Roster) -> dict[str, ColumnSums]:
@@ -139,7 +156,7 @@ def _label_sums(federation: Federation, roster: Roster) -> dict[str, ColumnSums]
 
 def _basis(result: MeasureResult) -> str:
     """Equal for measurements whose Dataskews can be compared: the same clients and settings."""
-    settings = result.settings.model_dump_json(exclude=set(Patience.model_fields))
+    settings = result.settings.model_dump_json(exclude={*Patience.model_fields, "margin"})
     cells = sorted([origin, *sorted(row)] for origin, row in result.scores.items())
     target = [result.target] if result.target != DEFAULT_TARGET else []
     return f"{derive_seed(settings, repr(cells), *target):x}"
@@ -153,7 +170,7 @@ def _next_origins(travels: Travels, seed: int, wanted: int) -> list[str]:
 
 
 def _train(
-    federation: Federation, roster: Roster, spec: MeasureSpec, origins: list[str], start: _Arrays
+    federation: Federation, roster: Roster, spec: MeasureSpec, origins: list[str], start: Arrays
 ) -> dict[str, Answer]:
     # In an outage, wait rather than write off every origin.
     federation.require_quorum(list(roster.sites))
@@ -172,27 +189,8 @@ def _train(
     return trained
 
 
-def _travel(
-    federation: Federation, roster: Roster, origin: str, model: _Arrays, hung: set[str]
-) -> dict[str, Scores]:
-    """`hung` clients would cost a deadline for every origin, so they are asked only if needed."""
-    least = max(federation.quorum_of(len(roster.sites)), 2)
-    at_home = Evaluate(setup=roster.setup)
-    away = (
-        Evaluate(setup=roster.setup, part="all")
-        if roster.task.labels.travels_to_all_rows
-        else at_home
-    )
-    calls = {
-        name: roster.scoring(name, at_home if name == origin else away, model(name))
-        for name in roster.sites
-        if name not in hung or len(federation.present() & roster.sites.keys() - hung) < least
-    }
-    return {answer.client: answer.body for answer in federation.ask(calls, least)}
-
-
 def _result(federation: Federation, spec: MeasureSpec, travels: Travels, job: str) -> MeasureResult:
-    diagnosis = diagnose(travels.comparison(), spec.seed)
+    diagnosis = diagnose(travels.comparison(), spec.seed, spec.margin)
     fields = travels.roster.result_fields(job, federation)
     fields["warnings"] = [*fields["warnings"], *diagnosis.warnings]
     steps = dict(sorted(travels.steps.items()))

@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from fedskew_common.base.schema import added
 from fedskew_server.federation.patience import MAX_CLIENTS
 from fedskew_server.jobs.spec import ModelSpec, Typed
 
@@ -21,3 +22,6 @@ class MeasureSpec(ModelSpec):
     """How many clients train a traveling model. One is the paper's method."""
     min_steps: int = Field(300, ge=0, le=100_000)
     """An origin trains for at least this many steps, as an untrained model shows no skew."""
+    margin: float | None = added(None, gt=0, le=1e30)
+    """Clients are alike if the gap between their scores is surely under this. By default 0.05 of
+    accuracy or C-index, or a tenth of the MAE."""

@@ -89,6 +89,22 @@ def _race(
     )
 
 
+def _found(measured: MeasureResult) -> str:
+    kinds = [kind for kind in measured.kinds_in_words if kind in measured.kinds]
+    skews = " and ".join(kind for kind in kinds if kind != "outlier")
+    found = [f"{skews} skew"] if skews else []
+    if measured.conflicts:
+        found.append(f"conflicting labels ({', '.join(measured.conflicts)})")
+    if "outlier" in kinds:
+        found.append(f"odd clients ({', '.join(measured.outliers)})")
+    if measured.skewed:
+        return f"The measurement found {' and '.join(found) or 'skew of no clear kind'}."
+    said = "could not tell whether the clients differ"
+    if measured.verdict == "alike":
+        said = "found the clients alike in how models score"
+    return f"The measurement {said}{', apart from their sizes' * bool(found)}."
+
+
 def _reason(
     spec: RecommendSpec,
     score: Score,
@@ -97,13 +113,9 @@ def _reason(
     finalist: Candidate | None,
     ahead: bool,
 ) -> str:
-    kinds = [kind for kind in measured.kinds if kind != "outlier"]
-    found = [f"{' and '.join(kinds)} skew"] if kinds else []
-    found += [f"odd clients ({', '.join(measured.outliers)})"] if measured.outliers else []
-    otherwise = "skew of no clear kind" if measured.skewed else "no skew"
     rivals = ", ".join(candidate.label for candidate in candidates[1:])
     sentences = [
-        f"The measurement found {' and '.join(found) or otherwise}.",
+        _found(measured),
         f"The rivals of fedavg were: {rivals}.",
     ]
     if finalist is None:

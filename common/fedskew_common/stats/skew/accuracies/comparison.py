@@ -1,6 +1,7 @@
 """The verdict's questions, answered for accuracies."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,15 +12,18 @@ from fedskew_common.stats.skew.accuracies.evidence import Matrix
 from fedskew_common.stats.skew.accuracies.kinds import find_cause
 from fedskew_common.stats.skew.accuracies.signals import (
     balanced_units,
+    commonest_share,
     label_signal,
     pooled,
+    pooled_concentration,
     score_signal,
     site_concentration,
 )
-from fedskew_common.stats.skew.comparison import FEW_UNITS, Cause
+from fedskew_common.stats.skew.comparison import FEW_UNITS, MARGIN, Cause, Lead
 from fedskew_common.stats.skew.metrics import join_niro, niro_quantity, paper_advice
 from fedskew_common.stats.skew.sentences import too_small_to_judge
-from fedskew_common.stats.skew.signals import Signals, leads_anywhere
+from fedskew_common.stats.skew.signals import LEVEL, Signals, leads_anywhere
+from fedskew_common.task.disclosures import AGREEMENT, line_to_allow
 
 _LABEL = "The clients hold the classes in different shares (label skew)"
 _FEATURE = "The same class looks different, or is labelled differently, between clients"
@@ -27,7 +31,8 @@ _CAUSES = {
     Cause(True, True): f"{_LABEL}. Models also transfer worse than that explains (feature skew).",
     Cause(True, False): f"{_LABEL}. Class by class, no difference shows.",
     Cause(True, None): f"{_LABEL}. The evidence cannot tell whether their features differ as well.",
-    Cause(False, True): f"{_FEATURE}: labels are alike, but models do not transfer (feature skew).",
+    Cause(False, True): f"{_FEATURE}: models do not transfer, and the class shares do not "
+    "explain it (feature skew).",
     Cause(None, True): f"{_FEATURE} (feature skew). The evidence cannot tell whether their class "
     "shares differ as well.",
     Cause(None, None): "Models do not transfer, but the evidence cannot tell label skew from "
@@ -36,14 +41,56 @@ _CAUSES = {
 
 
 class Accuracies(Matrix):
-    plural = "accuracies"
-
     def signals(self, pool: Mask) -> Signals:
         scores = [
             score_signal(self.scores, self.test_units, self.noise_scale, pool),
-            score_signal(self.balanced, balanced_units(self), self.noise_scale, pool),
+            score_signal(
+                self.balanced, balanced_units(self, self.test_patients), self.noise_scale, pool
+            ),
         ]
         return Signals(scores, label_signal(self, pool), self.home)
+
+    def closer_look(self, pool: Mask) -> Signals:
+        """Where the test rows show no difference, the training rows may."""
+        first = self.signals(pool)
+        if first.p_value <= LEVEL or not (self.wider_units > self.test_units).any():
+            return first
+        wider = score_signal(self.wider, self.wider_units, self.noise_scale, pool)
+        second = replace(first, scores=[wider, *first.scores[1:]], looks=2)
+        return second if second.p_value <= LEVEL else first
+
+    def best_estimates(self) -> tuple[Floats, Floats]:
+        narrow = np.isnan(self.wider)
+        values = np.where(narrow, self.scores, self.wider)
+        units = np.where(narrow, self.test_units, self.wider_units)
+        # Two more rows of each kind keep the error true near 0 and 1 (Agresti and Coull, 1998).
+        level = (values * units + 2) / (units + 4)
+        return values, np.sqrt(level * (1 - level) / units + 2 * self.noise_scale**2)
+
+    def usual_margin(self) -> float:
+        """With a rare class, accuracy hardly moves even where half of its rows are missed."""
+        common = np.nan_to_num(pooled_concentration(self, self.everyone))
+        rare = 1 - float(commonest_share(common, self.classes))
+        return min(MARGIN, max(round(rare / 2, 3), 0.001))
+
+    def gap_in_words(self, gap: float) -> str:
+        return f"{100 * gap:.1f} points of accuracy"
+
+    def lead(self) -> Lead | None:
+        """In balanced accuracy, which class shares leave alone while every class is there."""
+        narrow = np.isnan(self.wider_balanced)
+        values = np.where(narrow, self.balanced, self.wider_balanced)
+        rows = np.where(narrow, self.test_units, self.wider_units)
+        chance, units = 1 / self.classes, balanced_units(self, rows)
+        if self.classes > 3:
+            # The label number cannot show that all of many classes are there, but that most are.
+            fairly_even = (self.classes - 1) * site_concentration(self) < 0.5
+            units = np.maximum(units, fairly_even * rows / 2)
+        errors = np.sqrt(chance * (1 - chance) / units.clip(1))
+        mirror = chance / (1 - chance)
+        # Turned images of ten classes can score as little as half of what guessing does.
+        by_inputs = 0.75 * chance * (1 - mirror)
+        return Lead(np.where(units > 0, values - chance, np.nan), errors, mirror, by_inputs)
 
     def centre(self, pool: Mask) -> Floats:
         return pooled(self.scores, self.test_units, self.noise_scale, pool)
@@ -84,10 +131,10 @@ class Accuracies(Matrix):
         found = []
         if names := [self.origins[row] for row in np.flatnonzero(self.learned_nothing())]:
             found.append(
-                f"The model from {in_words(names)} learned nothing: it scores no better than "
-                "guessing, so its Dataskew says little. Try a higher --min-steps, --class-weighted "
-                "for rare classes, or another --model; an origin with a single class can do no "
-                "better."
+                f"The model from {in_words(names)} may have learned nothing: it does not clearly "
+                "beat guessing, so its Dataskew says little. Try a higher --min-steps, "
+                "--class-weighted for rare classes, or another --model; an origin with a single "
+                "class can do no better."
             )
         if names := self.names(self.test_units < FEW_UNITS):
             found.append(too_small_to_judge(names))
@@ -95,6 +142,13 @@ class Accuracies(Matrix):
             found.append(
                 f"{in_words(names)} withheld the label number, so there is no NIRo, and label skew "
                 "is harder to tell from feature skew."
+            )
+        grouped = self.all_units < self.rows - 0.5
+        if self.agreement is None and (names := self.names(grouped)):
+            found.append(
+                f"Each patient counts as a single row at {in_words(names)}, as no client said how "
+                "much a patient's rows agree. That may hide a difference. A site with enough "
+                f"patients says so once its policy has {line_to_allow([AGREEMENT.name])}."
             )
         if names := self.names(self.noise_scale.max(axis=0) > 0):
             found.append(

@@ -1,11 +1,11 @@
 """What the clients reported in a measurement."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Self
 
 import numpy as np
 
-from fedskew_common.stats.arrays import Floats
+from fedskew_common.stats.arrays import Floats, ratio
 from fedskew_common.stats.skew.comparison import Comparison, Sample, scored_twice
 
 
@@ -17,6 +17,8 @@ class Reported:
     balanced_accuracy: float | None = None
     noise_scale: float = 0.0
     """Of the Laplace noise that the client added to its accuracy."""
+    agreement: float | None = None
+    """Between the rows of a patient, on whether the model is right."""
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,8 @@ class Evidence:
     classes: int
     reports: dict[str, dict[str, Reported]]
     """By origin, then by client. Any may be missing."""
+    on_training_rows: dict[str, dict[str, Reported]] = field(default_factory=dict)
+    """Likewise, for the models that a client did not train."""
 
 
 @dataclass(frozen=True)
@@ -36,7 +40,16 @@ class Matrix(Comparison):
     noise_scale: Floats
     all_units: Floats
     """Independent units in both parts, taking groups to be as large as in the test part."""
+    test_patients: Floats
+    """Test units if a patient's rows all say the same, as their labels may."""
     concentration: Floats
+    wider: Floats
+    """Accuracies over all rows, at the clients that scored them; there NaN for their own model."""
+    wider_units: Floats
+    wider_balanced: Floats
+    """NaN where only the test rows were scored."""
+    agreement: float | None
+    """Between a patient's rows, where it was measured."""
 
     @classmethod
     def of(cls, evidence: Evidence) -> Self:
@@ -46,24 +59,57 @@ class Matrix(Comparison):
         clients = sorted({c for origin in origins for c in evidence.reports[origin] if c in known})
         sites = [known[client] for client in clients]
 
-        def scores(field: str) -> Floats:
-            cells = [[evidence.reports[o].get(c) for c in clients] for o in origins]
-            return np.array(
-                [[cell and getattr(cell, field) for cell in row] for row in cells], float
-            )
+        def cells(name: str, reports: dict[str, dict[str, Reported]] = evidence.reports) -> Floats:
+            found = [[reports.get(o, {}).get(c) for c in clients] for o in origins]
+            return np.array([[c and getattr(c, name) for c in row] for row in found], float)
 
-        rows = np.array([site.train_rows + site.test_rows for site in sites], float)
-        units = np.array([site.test_groups for site in sites], float)
+        train, test, patients = np.array(
+            [(site.train_rows, site.test_rows, site.test_groups) for site in sites], float
+        ).T
+        rows, visits = train + test, test / patients
+        agreement = _pooled_agreement(
+            np.hstack([cells("agreement"), cells("agreement", evidence.on_training_rows)]),
+            np.hstack([patients, train / visits]),
+        )
+        correlation = 1 if agreement is None else agreement
+        units = patients if agreement is None else test / (1 + (visits - 1) * agreement)
+        # A few test patients say little about how many rows the others have.
+        usual = np.where(visits > 1, np.maximum(visits, np.average(visits, weights=test)), 1)
+
+        scores, trained = cells("accuracy"), cells("accuracy", evidence.on_training_rows)
+        away = ~np.equal.outer(np.array(origins), np.array(clients)) & ~np.isnan(scores)
+        whole = away.any(axis=0) & ~(away & np.isnan(trained)).any(axis=0)
+        balanced = cells("balanced_accuracy")
+        trained_balanced = cells("balanced_accuracy", evidence.on_training_rows)
         return cls(
             origins=origins,
             clients=clients,
             classes=max(2, evidence.classes),
-            scores=scores("accuracy"),
+            scores=scores,
             sign=1,
-            balanced=scores("balanced_accuracy"),
-            noise_scale=np.nan_to_num(scores("noise_scale")),
+            ceiling=1,
+            balanced=balanced,
+            noise_scale=np.nan_to_num(cells("noise_scale")),
             rows=rows,
             test_units=units,
-            all_units=rows * units / [site.test_rows for site in sites],
+            all_units=rows * patients / test,
+            test_patients=patients,
             concentration=np.array([site.concentration for site in sites], float),
+            wider=np.where(whole, (test * scores + train * trained) / rows, scores),
+            wider_units=units + whole * train / (1 + (usual - 1) * correlation),
+            wider_balanced=(test * balanced + train * trained_balanced) / rows,
+            agreement=agreement,
         )
+
+
+def _pooled_agreement(reported: Floats, patients: Floats) -> float | None:
+    """The highest of the models', each over all clients' patients, plus one standard error.
+
+    One client's few patients cannot tell it. If the clients are identical, they share its value.
+    """
+    weight = ~np.isnan(reported) * (patients - 1).clip(1)
+    freedom = weight.sum(axis=1)
+    if not freedom.any():
+        return None
+    mean = ratio((weight * np.nan_to_num(reported)).sum(axis=1), freedom)
+    return float((mean * (1 + np.sqrt(ratio(np.full(1, 2.0), freedom)))).max().clip(0, 1))

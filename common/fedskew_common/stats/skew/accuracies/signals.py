@@ -50,7 +50,7 @@ def site_concentration(matrix: Matrix) -> Floats:
     return np.where(np.isnan(own), pooled_concentration(matrix, matrix.everyone), own)
 
 
-def balanced_units(matrix: Matrix) -> Floats:
+def balanced_units(matrix: Matrix, units: Floats) -> Floats:
     """The rows that balanced accuracy is worth: as if every class were as rare as the rarest.
 
     Concentration bounds the rarest class's share from below. Where that class may be absent from
@@ -58,7 +58,7 @@ def balanced_units(matrix: Matrix) -> Floats:
     """
     classes = matrix.classes
     share = (1 - (classes - 1) * np.sqrt(site_concentration(matrix))) / classes
-    expected = np.nan_to_num(share).clip(0) * matrix.test_units
+    expected = np.nan_to_num(share).clip(0) * units
     rarest = expected - np.sqrt(expected)
     return np.where(rarest >= 1, classes * rarest, 0)
 

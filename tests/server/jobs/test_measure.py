@@ -1,0 +1,90 @@
+"""What a measurement asks of the sites for its verdict, and how it is shown."""
+
+import numpy as np
+import pytest
+
+from fedskew_client.app import SiteApp
+from fedskew_client.data import find_shards
+from fedskew_client.guard.policy import Policy
+from fedskew_common.base.errors import JobError
+from fedskew_common.queries.models import Evaluate, Initialize
+from fedskew_server.jobs.measure.blocks import measurement_sections
+from fedskew_server.jobs.measure.result import MeasureResult
+from fedskew_server.jobs.measure.spec import MeasureSpec
+from fedskew_server.pages.blocks import Facts
+from fedskew_server.pages.federation import overview
+from fedskew_server.store.records import JobEvent
+from tests.client.guard.asking import SETUP, ask, audited
+from tests.support import resumed_after, run_apps, run_in_memory, sites_of
+
+SPEC = MeasureSpec(model="linear", epochs=1, min_steps=60)
+
+
+def wards(folder, wrong):
+    """Eight patients of 150 unrelated rows each. `wrong` are the shares of reversed labels."""
+    rng = np.random.default_rng(0)
+    for number, share in enumerate(wrong):
+        x = rng.normal(size=(1200, 2)).astype(np.float32)
+        y = (x[:, 0] + rng.normal(0, 0.3, 1200) > 0) ^ (rng.random(1200) < share)
+        np.savez(folder / f"ward-{number}.npz", x=x, y=y * 1, groups=np.arange(1200) // 150)
+    return sites_of(find_shards(folder), folder / "state")
+
+
+def facts_of(result):
+    return next(b for b in measurement_sections(result)[0].blocks if isinstance(b, Facts))
+
+
+def test_agreement_is_asked_only_where_it_is_allowed_and_then_shows_the_gap(tmp_path):
+    sites = wards(tmp_path, [0, 0, 0, 0.14])
+    closed = run_apps([SiteApp(site, policy=Policy()) for site in sites], SPEC).result
+    assert (closed.verdict, closed.missing) == ("undecided", [])
+    assert 'allow = ["agreement"]' in " ".join(closed.warnings)
+    assert not any("agreement" in entry.get("discloses", []) for entry in audited(sites[0]))
+    opened = run_in_memory(sites, SPEC).result
+    assert (opened.verdict, opened.accuracy) == ("differ", closed.accuracy)
+    assert opened.noise_floor < closed.noise_floor / 3
+    assert resumed_after(2, sites, SPEC, tmp_path / "checkpoint") == opened
+
+
+def test_a_site_tells_agreement_only_if_allowed_asked_and_of_enough_patients(tmp_path):
+    (site,) = wards(tmp_path, [0])
+    weights = site.learner.initialize(Initialize(setup=SETUP, seed=0))
+
+    def told(allow=("agreement",), agreement=True, part="train", **policy):
+        request = Evaluate(setup=SETUP, part=part, agreement=agreement)
+        return ask(site, request, weights, allow=list(allow), **policy)
+
+    assert 'add allow = ["agreement"]' in told(allow=[])
+    assert told().agreement < 0.05
+    assert audited(site)[-1]["discloses"] == ["scores", "agreement"]
+    for reply in (told(agreement=False), told(part="test"), told(min_cell=7)):
+        assert "agreement" not in reply.model_dump()
+
+
+def test_conflicting_labels_are_shown_as_a_kind_of_their_own(tmp_path):
+    result = run_in_memory(wards(tmp_path, [0, 1, 0, 1, 0]), SPEC).result
+    assert result.conflicts == ["ward-1", "ward-3"]
+    assert "'Kind of skew': 'conflicting labels'" in repr(facts_of(result))
+
+
+def test_a_margin_in_points_is_refused(tmp_path):
+    with pytest.raises(JobError, match=r"give --margin 0\.05"):
+        run_in_memory(wards(tmp_path, [0, 0]), MeasureSpec(margin=5))
+
+
+def test_the_overview_gives_the_reason_and_an_old_result_no_all_clear(tmp_path):
+    events = []
+    result = run_in_memory(wards(tmp_path, [0, 0]), SPEC, on_event=events.append).result
+    new = {"verdict", "gap_bound", "margin", "conflicts"}
+    old = MeasureResult.model_validate(result.model_dump(exclude=new))
+    assert (old.skewed, old.verdict) == (False, "undecided")
+    assert "do not show that any clients are alike" in repr(measurement_sections(old))
+    assert "earlier fedskew" not in repr(measurement_sections(result))
+
+    def shown(data):
+        return repr(overview([], [JobEvent.model_construct(data=data, time=0)]))
+
+    assert result.summary[0] in shown(events[-1].data)
+    stored = {"dataskew": 0.278, "noise_floor": 0.303, "skewed": True}
+    assert "'Verdict': 'differ'" in shown(stored)
+    assert "not from Dataskew against its floor" in shown(stored)
