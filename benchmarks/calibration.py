@@ -71,7 +71,8 @@ def gather_evidence(planted: Planted, seed: int, model: str) -> Evidence:
         run_in_memory(sites, MeasureSpec(seed=seed, model=model), on_event=events.append)
     travels = Travels.model_validate(events[-1].checkpoint.data)
     samples = list(travels.roster.samples().values())
-    return Evidence(samples, travels.roster.task.outputs, reports_of(travels.scores))
+    reports = map(reports_of, (travels.scores, travels.on_training_rows))
+    return Evidence(samples, travels.roster.task.outputs, *reports)
 
 
 def run_all(cache: Path, first_seed: int) -> list[Run]:

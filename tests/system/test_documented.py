@@ -45,6 +45,7 @@ def test_the_tutorial_goes_from_raw_files_to_predictions(test_data, tmp_path):
     for result in (real, control):
         assert sum(c["train_rows"] + c["test_rows"] for c in result["clients"].values()) == 920
     assert (real["skewed"], control["skewed"]) == (True, False)
+    assert (real["verdict"], control["verdict"]) == ("differ", "undecided")
     assert read_json(tmp_path / "trained/train.json")["accuracy"] > 0.75
     assert pd.read_csv(tmp_path / "predictions.csv")["prediction"].tolist() == [
         "disease",

@@ -44,7 +44,7 @@ def test_tiny_clients_do_not_hide_skew_among_large_ones():
     found = diagnose(evidence, 0)
     assert found.skewed
     assert found.dataskew < found.noise_floor
-    assert "further apart than their sizes allow. Dataskew does not show it" in found.summary[0]
+    assert "further apart than chance allows. Dataskew does not show it" in found.summary[0]
 
 
 def test_skew_shows_through_privacy_noise():

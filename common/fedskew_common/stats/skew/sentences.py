@@ -59,8 +59,8 @@ def _evidence(signals: Signals) -> str:
     """The strongest."""
     rows = "with their training rows counted too, " * (signals.looks > 1)
     found = {
-        f"{rows}their scores lie further apart than their sizes allow": signals.main.p_value,
-        "their labels lie further apart than their sizes allow": signals.labels.p_value,
+        f"{rows}their scores lie further apart than chance allows": signals.main.p_value,
+        "their mix of labels varies more than chance allows": signals.labels.p_value,
         "models do better at home than elsewhere": signals.home_p_value,
     }
     for signal in signals.scores[1:]:
