@@ -42,7 +42,8 @@ def main() -> None:
         return
     threading.Thread(target=_exit_with_parent, args=[from_parent.fileno()], daemon=True).start()
     orders, host = Orders.model_validate_json(line), Host()
-    policy = Policy(allow=[ALL], max_kept_models=sys.maxsize)  # The server is the user's own.
+    # The server is the user's own.
+    policy = Policy(allow=[ALL], max_kept_models=sys.maxsize, min_rows_per_term=0)
     try:
         for client in orders.clients:
             kit = client.kit

@@ -25,6 +25,8 @@ class Policy(Schema):
     """The least rows behind any number that the site reports."""
     min_cell: int = Field(default=5, ge=1)
     """The least count that leaves, and the least values behind a sum."""
+    min_rows_per_term: float = Field(default=3, ge=0)
+    """The least rows, or patients where rows are grouped, for each term of a regression."""
     label_number: bool = True
     """Whether the site says anything about its labels alone."""
     allow: list[Word] = []

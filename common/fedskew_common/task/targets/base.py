@@ -62,6 +62,8 @@ class Target(ABC):
     """One that has a `chance`, to tell whether a traveling model learned anything."""
     table_model: ClassVar[str] = "mlp"
     """What the model `auto` is for a table."""
+    families: ClassVar[tuple[str, ...]] = ()
+    """The regressions that `fit` can give for it, the usual one first."""
     rows_stand_alone: ClassVar[bool] = True
     """False where the loss compares a site's rows with one another."""
     scaled: ClassVar[bool] = True

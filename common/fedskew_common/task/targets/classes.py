@@ -57,6 +57,7 @@ class Classes(Target):
     )
     goals = ("balanced_accuracy",)
     skill = KAPPA
+    families = ("logistic",)
     scaled = False
     sums_disclose = CLASS_COUNTS
     scores_show_labels = False

@@ -47,6 +47,7 @@ class Number(Target):
     scores = (MAE, RMSE, R2)
     goals = ("rmse",)
     skill = R2
+    families = ("linear", "poisson")
 
     def score(
         self, y: Labels, outputs: NDArray[Any], groups: Integers | None, scaling: Scaling | None

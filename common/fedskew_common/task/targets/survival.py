@@ -29,6 +29,7 @@ class Survival(Target):
     name = "survival"
     scores = (C_INDEX,)
     skill = C_INDEX
+    families = ("cox",)
     table_model = "linear"  # Cox's own model. Events are seldom many enough for more.
     rows_stand_alone = False
     labels_differ = "The share of events or the length of follow-up differs between the clients"

@@ -1,0 +1,101 @@
+"""The sums that a regression steps on. They are over all of a site's rows."""
+
+from typing import Annotated, ClassVar, Literal
+
+from pydantic import Field
+
+from fedskew_common.base.schema import Word
+from fedskew_common.models.weights import Layout, Tensor
+from fedskew_common.queries.base import Done, JobQuery, Reply
+from fedskew_common.stats.scaling import Scaling
+from fedskew_common.task.disclosures import Disclosure
+from fedskew_common.task.schema import Names, Task
+
+MAX_COEFFICIENTS = 1000
+"""At one site. Its Hessian then takes 8 MB."""
+
+HESSIANS = Disclosure(
+    "hessians",
+    "For a regression, over all the rows that it uses: their number, the sums of the columns and"
+    " labels, the rows of each class and category, the blank cells of each column, and the loss"
+    " with its gradient and Hessian, which hold the sums of products of every two terms",
+)
+RARE_CATEGORIES = Disclosure(
+    "rare_categories",
+    "The same, even where a class, a category or the events have fewer rows than `min_cell`. That"
+    " can give away those rows' values in every column of the regression",
+)
+
+_Position = Annotated[int, Field(ge=0, le=10**6)]
+
+
+def _layout(**shapes: tuple[int, ...]) -> Layout:
+    return [Tensor(name=name, shape=shape, dtype="float64") for name, shape in shapes.items()]
+
+
+class RegressionQuery(JobQuery):
+    """Its reply holds the array record "sums", which adds up over sites."""
+
+    jobs = ("fit",)
+    discloses: ClassVar[tuple[Disclosure, ...]] = (HESSIANS, RARE_CATEGORIES)
+
+    family: Word
+    columns: Names = Field(min_length=1, max_length=MAX_COEFFICIENTS)
+    keep_incomplete: bool = False
+
+    def disclosed(self, task: object) -> tuple[Disclosure, ...]:
+        """The site looks at the other only where it has a rare category."""
+        return (HESSIANS,)
+
+
+class Surveyed(Reply):
+    incomplete: Annotated[int, Field(ge=0, le=10**9)] | None
+    """How many rows lack a value in some column. None for a few, which the site withholds."""
+    grouped: bool
+    """Whether any patient has several rows."""
+
+
+class Survey(RegressionQuery):
+    """What the terms are chosen and scaled by."""
+
+    message_type = "query.survey"
+    reply = Surveyed
+
+    def layout(self, task: Task) -> Layout:
+        """`task` has just the regression's columns."""
+        features = task.input_shape
+        return _layout(
+            rows=(1,),
+            count=features,
+            total=features,
+            squares=features,
+            blank=(len(task.columns),),
+            labels=(task.outputs,),
+        )
+
+
+class Derive(RegressionQuery):
+    """The loss and its derivatives at "beta" in the array record "model"."""
+
+    message_type = "query.derivatives"
+    reply = Done
+
+    scaling: Scaling
+    """Of the numbers among the columns."""
+    terms: list[_Position] = Field(min_length=1, max_length=MAX_COEFFICIENTS)
+    """Positions among the candidates of `models.regression.candidates`."""
+    classes: list[_Position] = Field([], max_length=MAX_COEFFICIENTS)
+    """Those that any site holds, the reference first."""
+    spread: Literal["model", "robust", "clustered"] | None = None
+    """The last request of a fit asks for what its standard errors need."""
+
+    @property
+    def equations(self) -> int:
+        return max(len(self.classes) - 1, 1)
+
+    def layout(self) -> Layout:
+        size = self.equations * len(self.terms)
+        shapes = {"overflows": (1,), "loss": (1,), "gradient": (size,), "hessian": (size, size)}
+        if self.spread:
+            shapes |= {"excess": (1,), "units": (1,), "products": (size, size)}
+        return _layout(**shapes)
