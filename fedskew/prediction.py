@@ -10,7 +10,9 @@ import pandas as pd
 from fedskew_client.data import Rows, read_inputs
 from fedskew_client.data.arrays import checked_rows, fitted
 from fedskew_client.learners import neural_learner
+from fedskew_client.learners.families import family_of
 from fedskew_client.learners.saved import open_model
+from fedskew_client.refusal import Refusal
 from fedskew_common.base.errors import InputError
 from fedskew_common.task.schema import Task, load_task
 
@@ -32,7 +34,10 @@ def predict(
     rows, index = _inputs(data, card.task, task)
     if not len(rows):
         raise InputError("There are no rows to predict for.")
-    outputs = neural_learner().outputs(path, saved, rows, device)
+    try:
+        outputs = family_of(card)(card, saved.weights, device).outputs(rows)
+    except Refusal as refusal:
+        raise InputError(f"This machine cannot run {path}: {refusal}.") from refusal
     if (lost := ~np.isfinite(outputs.max(axis=1))).any():
         raise InputError(
             f"The model overflows on the input {index[lost.argmax()]}. Check its values."

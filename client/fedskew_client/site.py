@@ -38,7 +38,7 @@ class Site:
         self.state = state
         self.threads = threads
         self.public = Site(name, public, task, device, state) if public else None
-        self._device = device
+        self.device_wish = device
         self._data = data
         self._task = task
         self._shard: Shard | None = None
@@ -70,13 +70,13 @@ class Site:
 
     def load_learner(self) -> Learner:
         if self._learner is None:
-            self._learner = neural_learner()(self, self._device)
+            self._learner = neural_learner()(self, self.device_wish)
         return self._learner
 
     @property
     def device(self) -> str:
         """As it was asked for, until a learner has chosen."""
-        return self._learner.device_name if self._learner else self._device
+        return self._learner.device_name if self._learner else self.device_wish
 
     def task_for(self, setup: Setup) -> Task:
         task = self.shard.task

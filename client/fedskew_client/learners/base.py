@@ -5,10 +5,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fedskew_client.data.shard import Rows, Shard
-from fedskew_common.models.weights import Layout, SavedModel, Weights
+from fedskew_common.models.weights import Layout, Weights
 from fedskew_common.queries.base import Setup
 from fedskew_common.queries.models import Evaluate, Initialize, ListFrozen, Train, Trained
-from fedskew_common.stats.arrays import Floats
 from fedskew_common.task.schema import Task
 from fedskew_common.task.scores import Scores
 
@@ -50,11 +49,6 @@ class Learner(ABC):
 
     @abstractmethod
     def evaluate(self, request: Evaluate, received: Records) -> Scores: ...
-
-    @staticmethod
-    @abstractmethod
-    def outputs(path: Path, saved: SavedModel, rows: Rows, device: str) -> Floats:
-        """Of the saved model at `path`, for new rows."""
 
     @staticmethod
     @abstractmethod

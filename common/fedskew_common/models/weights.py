@@ -4,19 +4,19 @@ import hashlib
 import math
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import Field, ValidationError
+from pydantic import Field, ValidationError, model_validator
 from safetensors import SafetensorError, deserialize, safe_open
 from safetensors.numpy import save
 
 from fedskew_common.base.errors import InputError
 from fedskew_common.base.files import replacing
-from fedskew_common.base.schema import Schema, added
+from fedskew_common.base.schema import Schema, Word, added
 from fedskew_common.stats.scaling import Scaling
-from fedskew_common.task.schema import Task
+from fedskew_common.task.schema import Name, Task
 
 Weights = dict[str, NDArray[Any]]
 
@@ -89,6 +89,23 @@ class ModelCard(Schema):
     task: Task
     scaling: Scaling | None = None
     label_scaling: Scaling | None = added(None)
+    family: Word = added("torch")
+    """Says how the arrays give outputs: torch, regression or trees."""
+    positive: Name | None = added(None)
+    """The class that risks speak of. None stands for the task's last."""
+    link: Literal["identity", "log"] = added("identity")
+    """Of a regression."""
+    sites: list[Name] = added([])
+    """Those that have an intercept of their own."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        scaling, numbers = self.scaling, self.task.numeric_features
+        if scaling and not len(scaling.mean) == len(scaling.std) == numbers:
+            raise ValueError("the scaling does not fit the task")
+        if self.positive not in (None, *self.task.classes):
+            raise ValueError("the positive class is not one of the task's")
+        return self
 
 
 @dataclass(frozen=True)

@@ -63,3 +63,14 @@ CLASS_COUNTS = Disclosure(
     "class_counts",
     "The training rows of each class, and how well one constant answer does on the test rows",
 )
+SCORE_COUNTS = Disclosure(
+    "score_counts",
+    "For classes, the standard error of every score. With two classes, also a model's calibration,"
+    " sensitivity and specificity, and each class's rows in cells by predicted risk: the count of"
+    " a cell, which is at least `min_cell`, and the mean and deviation of its log odds",
+)
+SUBGROUP_SCORES = Disclosure(
+    "subgroup_scores",
+    "A model's scores, as far as the other disclosures allow, within each category of one column."
+    " A category with fewer than `min_cell` rows, or so few of either outcome, is left out",
+)

@@ -64,6 +64,11 @@ class Score:
         value: float | None = getattr(scores, self.name, None)
         return value
 
+    def check(self, scores: Scores) -> None:
+        value = self.of(scores)
+        if value is not None and not self.low <= value <= self.high:
+            raise ValueError(f"its {self.name} is out of range")
+
     def given(self, sites: Iterable[Scores]) -> list[tuple[Scores, float]]:
         return [(site, value) for site in sites if (value := self.of(site)) is not None]
 

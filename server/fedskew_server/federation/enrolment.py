@@ -32,6 +32,7 @@ def enrol(federation: Federation, job: str, least: int = 1) -> Roster:
 def enrol_for_model(federation: Federation, job: str, spec: ModelSpec, least: int = 1) -> Roster:
     roster = _enrol(federation, Describe(setup=Setup(job=job, model=spec.model)), least)
     roster.task.labels.check_training(spec)
+    roster.task.labels.positive(spec.positive)
     if roster.task.labels.scaled:
         roster = _with_label_scaling(federation, roster)
     return _without_frozen(federation, roster, derive_seed(spec.seed, "model"))

@@ -12,7 +12,7 @@ from pydantic import Field
 from pydantic.fields import FieldInfo
 
 from fedskew_common.base.errors import InputError
-from fedskew_common.base.schema import Word
+from fedskew_common.base.schema import Word, added
 from fedskew_common.queries.training import LocalTraining
 from fedskew_server.federation.patience import Patience
 
@@ -61,7 +61,20 @@ class JobSpec(Patience):
         return {name: cls.model_fields[name] for name in names if name != "kind"}
 
 
-class ModelSpec(LocalTraining, JobSpec):
+class PositiveSpec(JobSpec):
+    """Of a job that speaks of one class.
+
+    `roster.task.labels.positive(spec.positive)` gives its name (None without classes) or raises a
+    JobError. Put that in the result and in the model's card.
+    """
+
+    positive: Annotated[
+        Annotated[str, Field(min_length=1, max_length=200)] | None, Typed(metavar="CLASS")
+    ] = added(None, title="Positive class")
+    """The class that odds, AUROC and calibration speak of; by default the task's last."""
+
+
+class ModelSpec(LocalTraining, PositiveSpec):
     seed: int = Field(0, ge=0, lt=2**53)
     """The same seed gives the same result."""
     model: Word = "auto"

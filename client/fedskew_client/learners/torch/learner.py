@@ -34,7 +34,6 @@ from fedskew_client.learners.torch.models import (
 )
 from fedskew_client.learners.torch.objectives import find_objective
 from fedskew_client.learners.torch.objectives.base import Objective
-from fedskew_client.learners.torch.prediction import saved_outputs
 from fedskew_client.learners.torch.run_state import RunStates
 from fedskew_client.refusal import Refusal
 from fedskew_common.base.names import kept_model
@@ -53,7 +52,6 @@ if TYPE_CHECKING:
 class TorchLearner(Learner):
     load_shard = staticmethod(loaders.load_shard)
     load_inputs = staticmethod(loaders.load_inputs)
-    outputs = staticmethod(saved_outputs)
     device_for_worker = staticmethod(device_for_worker)
 
     def __init__(self, site: "Site", device: str) -> None:

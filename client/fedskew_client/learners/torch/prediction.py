@@ -1,41 +1,37 @@
 """A saved network's outputs for new rows."""
 
-from pathlib import Path
-
 import torch
+from torch import nn
 
 from fedskew_client.data.shard import Rows
+from fedskew_client.learners.families.base import Family
 from fedskew_client.learners.torch.batches import Inputs
 from fedskew_client.learners.torch.devices import choose_device
-from fedskew_client.learners.torch.models import build_model, layout_of, load_weights
+from fedskew_client.learners.torch.models import build_model, frozen_names, layout_of, load_weights
 from fedskew_client.learners.torch.training import outputs_of
 from fedskew_client.refusal import Refusal
-from fedskew_common.base.errors import InputError
-from fedskew_common.models.weights import SavedModel
 from fedskew_common.stats.arrays import Floats
 
 
-def saved_outputs(path: Path, saved: SavedModel, rows: Rows, device: str) -> Floats:
-    # Building a model seeds torch, which must not disturb the caller's own draws.
-    with torch.random.fork_rng(devices=[]):
-        try:
-            return _outputs(path, saved, rows, choose_device(device))
-        except Refusal as refusal:
-            raise InputError(f"This machine cannot run {path}: {refusal}.") from refusal
+class Network(Family):
+    def outputs(self, rows: Rows) -> Floats:
+        device = choose_device(self.device)
+        # Building a model seeds torch, which must not disturb the caller's own draws.
+        with torch.random.fork_rng(devices=[]):
+            model = self._built().to(device)
+            outputs = outputs_of(model, Inputs(rows, device), self.card.scaling)
+        if outputs.shape != (wanted := (len(rows), self.card.task.outputs)):
+            raise Refusal(f"its model gives shape {tuple(outputs.shape)}, and must give {wanted}")
+        return outputs.double().numpy()
 
-
-def _outputs(path: Path, saved: SavedModel, rows: Rows, device: torch.device) -> Floats:
-    card = saved.card
-    assert card
-    model = build_model(card.model, card.task)
-    shapes = {name: array.shape for name, array in saved.weights.items()}
-    if shapes != {tensor.name: tensor.shape for tensor in layout_of(model)}:
-        raise InputError(
-            f"{path} does not fit the model {card.model!r} that is installed here. Install"
-            " the version of it that the sites trained."
-        )
-    load_weights(model, saved.weights)
-    outputs = outputs_of(model.to(device), Inputs(rows, device), card.scaling)
-    if outputs.shape != (wanted := (len(rows), card.task.outputs)):
-        raise Refusal(f"its model gives shape {tuple(outputs.shape)}, and must give {wanted}")
-    return outputs.double().numpy()
+    def _built(self) -> nn.Module:
+        model = build_model(self.card.model, self.card.task, self.frozen_seed or 0)
+        seeded = set() if self.frozen_seed is None else {*frozen_names(model)} - self.weights.keys()
+        wanted = {t.name: t.shape for t in layout_of(model) if t.name not in seeded}
+        if {name: array.shape for name, array in self.weights.items()} != wanted:
+            raise Refusal(
+                f"the saved model does not fit the model {self.card.model!r} that is installed"
+                " here; install the version of it that the sites trained"
+            )
+        load_weights(model, self.weights)
+        return model

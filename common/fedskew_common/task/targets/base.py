@@ -14,6 +14,7 @@ from fedskew_common.stats.arrays import Floats, Integers, Mask
 from fedskew_common.stats.scaling import ColumnSums, Scaling
 from fedskew_common.stats.skew.comparison import Comparison, Sample, scored_twice
 from fedskew_common.stats.skew.estimates import Estimates, Series, means_of
+from fedskew_common.task.assessment import Assessment, Focus
 from fedskew_common.task.disclosures import COLUMN_SUMS, Disclosure
 from fedskew_common.task.scores import LOSS, Score, Scores
 
@@ -76,6 +77,10 @@ class Target(ABC):
     """Whether the main score stays as it is when all of a site's labels shift."""
     unscored: ClassVar[str] = "too few test rows"
     """Why a site may have no main score."""
+    details_disclose: ClassVar[Disclosure | None] = None
+    """What a site must allow for `assess` to be given a focus."""
+    details_give: ClassVar[str] = ""
+    """What that adds, in words."""
 
     def __init__(self, task: "Task") -> None:
         self.task = task
@@ -189,6 +194,35 @@ class Target(ABC):
     ) -> Scores:
         """Of a model's outputs, rows x width. `scaling` is of the labels. The loss is left out."""
 
+    def assess(
+        self,
+        y: Labels,
+        outputs: Floats,
+        groups: Integers | None,
+        scaling: Scaling | None,
+        focus: Focus | None,
+    ) -> Assessment:
+        """Like `score`, with all standard errors that may leave. `focus` asks for the details."""
+        return Assessment(**self.score(y, outputs, groups, scaling).model_dump())
+
+    def positive(self, wish: str | None) -> str | None:
+        """The class that odds, AUROC and calibration speak of, as the task spells it."""
+        if wish is not None:
+            raise JobError(
+                f"--positive needs classes, and the target is {self.name}. Leave it out."
+            )
+        return None
+
+    def renumbered(self, y: Labels, read_as: "Task") -> Labels:
+        """Labels that were read with another task, which this one fits."""
+        return y
+
+    def counted(
+        self, y: Labels, outputs: Floats | None = None, focus: Focus | None = None
+    ) -> Integers:
+        """Each row's kind, where scores tell the kinds' counts; with `outputs`, at a threshold."""
+        return np.zeros(len(y), np.int64)
+
     def no_scores(self, rows: int) -> Scores:
         return Scores(rows=rows, **dict.fromkeys(score.name for score in self.scores))
 
@@ -199,9 +233,7 @@ class Target(ABC):
     def check_scores(self, scores: Scores) -> None:
         """Raise ValueError on scores that cannot be true."""
         for score in self.scores:
-            value = score.of(scores)
-            if value is not None and not score.low <= value <= score.high:
-                raise ValueError(f"its {score.name} is out of range")
+            score.check(scores)
 
     @classmethod
     def pooled(cls, sites: Iterable[Scores]) -> dict[str, float | None]:

@@ -6,11 +6,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import log_softmax, logit
 
-from fedskew_common.base.errors import InputError, ShardError
+from fedskew_common.base.errors import InputError, JobError, ShardError
 from fedskew_common.base.text import fold, listed, require_distinct, spellings
 from fedskew_common.queries.training import LocalTraining
 from fedskew_common.stats.arrays import Floats, Integers, Mask
+from fedskew_common.stats.errors import error_of_mean, error_of_sum
 from fedskew_common.stats.recall import balanced_accuracy_error
 from fedskew_common.stats.scaling import ColumnSums, Scaling
 from fedskew_common.stats.skew.accuracies.comparison import Accuracies
@@ -19,9 +21,11 @@ from fedskew_common.stats.skew.accuracies.signals import commonest_share
 from fedskew_common.stats.skew.comparison import Comparison, Sample
 from fedskew_common.stats.skew.metrics import concentration
 from fedskew_common.stats.small_cells import too_small
-from fedskew_common.task.disclosures import CLASS_COUNTS
+from fedskew_common.task.assessment import Assessment, Focus
+from fedskew_common.task.disclosures import CLASS_COUNTS, SCORE_COUNTS
 from fedskew_common.task.scores import Score, Scores
 from fedskew_common.task.targets.base import Aliases, Cells, Labels, Target
+from fedskew_common.task.targets.class_details import RISK_SCORES, answer_influences, with_risks
 from fedskew_common.task.targets.class_labels import (
     MAX_CLASSES,
     array_numbers,
@@ -61,6 +65,8 @@ class Classes(Target):
     sums_disclose = CLASS_COUNTS
     scores_show_labels = False
     travels_to_all_rows = False
+    details_disclose = SCORE_COUNTS
+    details_give = "the intervals of most scores, and with two classes the curves and calibration"
 
     def check(self) -> None:
         task = self.task
@@ -178,6 +184,49 @@ class Classes(Target):
         margins = outputs[:, 1] - outputs[:, 0] if self.width == 2 else None
         return class_scores(y, outputs.argmax(axis=1), margins)
 
+    def assess(
+        self,
+        y: Labels,
+        outputs: Floats,
+        groups: Integers | None,
+        scaling: Scaling | None,
+        focus: Focus | None,
+    ) -> Assessment:
+        predicted = outputs.argmax(axis=1)
+        errors = {"accuracy": error_of_mean((predicted == y).astype(np.float64), groups)}
+        for name, influence in answer_influences(y, predicted).items() if focus else []:
+            errors[name] = error_of_sum(influence, groups)
+        loss = np.clip(-log_softmax(outputs, axis=1)[np.arange(len(y)), y].mean(), 0, 1e39)
+        known = self.score(y, outputs, groups, scaling).model_dump()
+        scores = Assessment(**known | {"errors": errors, "loss": loss})
+        if focus is None or self.width != 2:
+            return scores
+        return with_risks(scores, *self._risks(y, outputs, focus), groups, focus)
+
+    def _risks(self, y: Labels, outputs: Floats, focus: Focus) -> tuple[Mask, Floats]:
+        """Which rows are of the positive class, and the log odds that the model gives it."""
+        positive = self.task.classes.index(self.positive(focus.positive))
+        return y == positive, outputs[:, positive] - outputs[:, 1 - positive]
+
+    def positive(self, wish: str | None) -> str:
+        classes, known = self.task.classes, self.task.class_numbers()
+        if wish is not None and fold(wish) not in known:
+            raise JobError(f"--positive {wish!r} is not one of the classes ({listed(classes)}).")
+        return classes[-1 if wish is None else known[fold(wish)]]
+
+    def renumbered(self, y: Labels, read_as: "Task") -> Labels:
+        known = self.task.class_numbers()
+        return np.asarray(np.array([known[fold(name)] for name in read_as.classes])[y])
+
+    def counted(
+        self, y: Labels, outputs: Floats | None = None, focus: Focus | None = None
+    ) -> Integers:
+        if self.width != 2:
+            return super().counted(y)
+        if outputs is None or focus is None:
+            return y
+        return np.asarray(2 * y + (self._risks(y, outputs, focus)[1] >= logit(focus.threshold)))
+
     def with_errors(self, scores: Scores, site: Sample) -> Scores:
         """The exact error of balanced accuracy would give the site's class counts away."""
         if (value := scores.balanced_accuracy) is None:
@@ -188,6 +237,8 @@ class Classes(Target):
     def check_scores(self, scores: Scores) -> None:
         if scores.accuracy is None:
             raise ValueError("it gives no accuracy")
+        for score in RISK_SCORES:
+            score.check(scores)
 
     def knows_nothing(self, labels: Scaling) -> tuple[list[float], str]:
         commonest = int(np.argmax(labels.mean))

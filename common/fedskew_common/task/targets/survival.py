@@ -17,6 +17,7 @@ from fedskew_common.stats.arrays import Floats, Integers
 from fedskew_common.stats.concordance import concordance
 from fedskew_common.stats.scaling import ColumnSums, Scaling
 from fedskew_common.stats.small_cells import too_small
+from fedskew_common.task.assessment import Focus
 from fedskew_common.task.scores import Score, Scores
 from fedskew_common.task.targets.base import Cells, Labels, Target, bands
 
@@ -99,6 +100,11 @@ class Survival(Target):
 
     def outcomes(self, y: Labels) -> Integers:
         return y[:, 0].astype(np.int64)
+
+    def counted(
+        self, y: Labels, outputs: Floats | None = None, focus: Focus | None = None
+    ) -> Integers:
+        return self.outcomes(y)
 
     @property
     def summed(self) -> int:

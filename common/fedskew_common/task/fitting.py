@@ -1,0 +1,58 @@
+"""Whether a model that was made for one task can be used on another task's rows.
+
+Columns, categories and classes are matched by name. So a model may use only some of a site's
+columns, and a site may lack some of the model's categories and classes.
+"""
+
+import numpy as np
+
+from fedskew_common.base.text import fold, listed
+from fedskew_common.stats.arrays import Integers
+from fedskew_common.task.schema import Task
+
+
+def misfit(site: Task, model: Task) -> str | None:
+    """Why the model does not fit, worded as a site's reason."""
+    for key in ("kind", "target", "size", "channels", "pixel_range", "shape"):
+        if (own := getattr(site, key)) != (wanted := getattr(model, key)):
+            return f"its task has the {key} {own}, and the model's has {wanted}"
+    for key in ("label", "time"):
+        own, wanted = getattr(site, key), getattr(model, key)
+        if own and wanted and fold(own) != fold(wanted):
+            return f"its {key} is the column {own!r}, and the model's is {wanted!r}"
+    if strange := _not_among(site.classes, model.classes):
+        return f"its task has classes that the model does not know: {listed(strange, 3)}"
+    columns = {fold(column.name): column for column in site.columns}
+    if absent := _not_among([column.name for column in model.columns], list(columns)):
+        return f"its task lacks columns that the model needs: {listed(absent, 3)}"
+    for column in model.columns:
+        own = columns[fold(column.name)]
+        if own.type != column.type:
+            return f"its column {own.name!r} is a {own.type}, and the model's is a {column.type}"
+        if strange := _not_among(own.categories, column.categories):
+            return (
+                f"its column {own.name!r} has categories that the model does not know:"
+                f" {listed(strange, 3)}"
+            )
+    return None
+
+
+def feature_names(task: Task) -> list[tuple[str, str | None]]:
+    """A table's features in order, each as its column and its category: the numbers come first."""
+    numbers = [(column.name, None) for column in task.columns if column.type == "number"]
+    return [*numbers, *((c.name, category) for c in task.columns for category in c.categories)]
+
+
+def feature_positions(site: Task, model: Task) -> Integers:
+    """Where each of the model's features is among the site's; -1 for a category that it lacks."""
+
+    def keys(task: Task) -> list[tuple[str, str]]:
+        return [(fold(column), fold(category or "")) for column, category in feature_names(task)]
+
+    own = {key: at for at, key in enumerate(keys(site))}
+    return np.array([own.get(key, -1) for key in keys(model)], np.int64)
+
+
+def _not_among(names: list[str], others: list[str]) -> list[str]:
+    known = set(map(fold, others))
+    return [name for name in names if fold(name) not in known]

@@ -1,0 +1,80 @@
+"""The scores of classes in detail: their standard errors, and for two classes those of risks."""
+
+import math
+
+import numpy as np
+from scipy.special import expit, logit
+
+from fedskew_common.stats import risks
+from fedskew_common.stats.arrays import Floats, Integers, Mask, ratio
+from fedskew_common.stats.errors import error_of_sum
+from fedskew_common.stats.risk_bins import bounded, cells_of
+from fedskew_common.stats.small_cells import too_small
+from fedskew_common.task.assessment import Assessment, Focus
+from fedskew_common.task.scores import Score
+
+OBSERVED = Score("observed", "observed share", high=1, percent=True)
+EXPECTED = Score("expected", "mean predicted risk", high=1, percent=True)
+BRIER = Score("brier", "Brier score", sign=-1, high=1)
+INTERCEPT = Score("calibration_intercept", "calibration intercept", low=-math.inf)
+SLOPE = Score("calibration_slope", "calibration slope", low=-math.inf)
+SENSITIVITY = Score("sensitivity", "sensitivity", high=1, percent=True)
+SPECIFICITY = Score("specificity", "specificity", high=1, percent=True)
+RISK_SCORES = (BRIER, SENSITIVITY, SPECIFICITY, OBSERVED, EXPECTED, INTERCEPT, SLOPE)
+
+
+def answer_influences(truth: Integers, predicted: Integers) -> dict[str, Floats]:
+    """Each row's influence on balanced accuracy, macro F1 and kappa, by the delta method."""
+    rows, classes = len(truth), int(max(truth.max(), predicted.max())) + 1
+    right = (truth == predicted).astype(np.float64)
+    held, answered, correct = (
+        np.bincount(of, weights, classes).astype(np.float64)
+        for of, weights in ((truth, None), (predicted, None), (truth, right))
+    )
+    recall, both = ratio(correct, held), held + answered
+    f1_share = ratio(2 * correct, both**2)
+    influences = {
+        "balanced_accuracy": (right - recall[truth]) / held[truth] / np.count_nonzero(held),
+        "f1": (2 * right / both[truth] - f1_share[truth] - f1_share[predicted])
+        / np.count_nonzero(both),
+    }
+    if (chance := held @ answered / rows**2) < 1:
+        kappa = (right.mean() - chance) / (1 - chance)
+        moves = right - (1 - kappa) * (answered[truth] + held[predicted]) / rows
+        influences["kappa"] = (moves - moves.mean()) / (1 - chance) / rows
+    return influences
+
+
+def with_risks(
+    scores: Assessment, event: Mask, log_odds: Floats, groups: Integers | None, focus: Focus
+) -> Assessment:
+    """With the scores of the predicted risks, unless either class has too few rows to tell of."""
+    log_odds, values = bounded(log_odds), scores.model_dump()
+    found = {"auroc": risks.auroc(event, log_odds)}
+    if not too_small(np.bincount(event, minlength=2), focus.min_cell).any():
+        found |= _risk_scores(event, log_odds, focus)
+        values["cells"] = [cells_of(log_odds[rows], focus.min_cell) for rows in (~event, event)]
+    errors, effects = dict(scores.errors), {}
+    for name, score in found.items():
+        if score:
+            values.setdefault(name, score.value)
+            errors[name] = error_of_sum(score.influence, groups)
+            if groups is not None and (by_row := error_of_sum(score.influence, None)):
+                effects[name] = (errors[name] / by_row) ** 2
+    return Assessment(**values | {"errors": errors, "design_effects": effects})
+
+
+def _risk_scores(event: Mask, log_odds: Floats, focus: Focus) -> dict[str, risks.Influenced | None]:
+    risk, right = expit(log_odds), (log_odds >= logit(focus.threshold)) == event
+    found = {
+        OBSERVED.name: risks.mean_of(event.astype(np.float64)),
+        EXPECTED.name: risks.mean_of(risk),
+        BRIER.name: risks.mean_of((risk - event) ** 2),
+        INTERCEPT.name: risks.calibration_intercept(event, log_odds),
+        SLOPE.name: risks.calibration_slope(event, log_odds),
+    }
+    for score, among in ((SENSITIVITY, event), (SPECIFICITY, ~event)):
+        small = too_small(np.bincount(right[among], minlength=2), focus.min_cell).any()
+        if focus.rates and not small:
+            found[score.name] = risks.mean_of(right.astype(np.float64), among)
+    return found
