@@ -40,7 +40,7 @@ class Site:
         self.public = Site(name, public, task, device, state) if public else None
         self.worker: int | None = None
         """Which of a local federation's processes holds it. They share out the GPUs."""
-        self._device = device
+        self.device_wish = device
         self._data = data
         self._task = task
         self._shard: Shard | None = None
@@ -72,7 +72,7 @@ class Site:
 
     def load_learner(self) -> Learner:
         if self._learner is None:
-            learner, device = neural_learner(), self._device
+            learner, device = neural_learner(), self.device_wish
             if self.worker is not None:
                 device = learner.device_for_worker(device, self.worker)
             self._learner = learner(self, device)
@@ -81,7 +81,7 @@ class Site:
     @property
     def device(self) -> str:
         """As it was asked for, until a learner has chosen."""
-        return self._learner.device_name if self._learner else self._device
+        return self._learner.device_name if self._learner else self.device_wish
 
     def task_for(self, setup: Setup) -> Task:
         task = self.shard.task
