@@ -94,9 +94,14 @@ class Site:
         part = self.shard.test if which == "test" else self.shard.train
         if which == "test" or (which == "train" and not holdout):
             return part, None
-        strata, _ = self.shard.task.labels.strata(part.y)
-        kept, held = hold_out(strata, part.groups, VALIDATION_SHARE, "validation")
+        kept, held = self.validation_split()
         chosen = held if which == "validation" else kept
         if not len(chosen):
             raise Refusal("it has too few rows to hold some out for validation")
         return part, chosen
+
+    def validation_split(self) -> tuple[Integers, Integers]:
+        """The positions in the training part to fit on, and those to hold out."""
+        part = self.shard.train
+        strata, _ = self.shard.task.labels.strata(part.y)
+        return hold_out(strata, part.groups, VALIDATION_SHARE, "validation")

@@ -17,7 +17,9 @@ _STYLES = {"lead": "bold", "note": "dim", "warning": "yellow", "error": "red"}
 def show_result(result: Mapping[str, Any]) -> None:
     for section in result_sections(result):
         shown = [
-            block for block in section.blocks if not isinstance(block, Figure) or block.table.main
+            block
+            for block in section.blocks
+            if not isinstance(block, Figure) or block.table.main or block.listed
         ]
         if shown and not section.detail:
             stdout.print()

@@ -25,7 +25,8 @@ class LocalTraining(Schema):
     optimizer: Literal["sgd", "adam"] = "sgd"
     """What the sites train with."""
     lr: float = Field(0.01, gt=0, le=100, title="Learning rate")
-    """The sites' learning rate. Lower it if training diverges."""
+    """The sites' learning rate. Lower it if training diverges. For trees, the share of each
+    tree that is added, by default 0.1."""
     momentum: float = Field(0.9, ge=0, lt=1)
     """SGD's momentum."""
     weight_decay: float = Field(0, ge=0, le=1)

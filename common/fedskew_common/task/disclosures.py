@@ -74,3 +74,9 @@ SUBGROUP_SCORES = Disclosure(
     "A model's scores, as far as the other disclosures allow, within each category of one column."
     " A category with fewer than `min_cell` rows, or so few of either outcome, is left out",
 )
+HISTOGRAMS = Disclosure(
+    "histograms",
+    "For boosted trees, the training rows in ranges of each numeric column; for each node of a"
+    " tree, the rows in each bin of each column, with the sums of their errors; and the validation"
+    " rows' summed loss. **`min_cell` does not hide these cells, so one can be a single person's**",
+)

@@ -13,8 +13,7 @@ from fedskew_server.coordinator.api import Server
 from fedskew_server.coordinator.sessions import page, posted, signed_in
 from fedskew_server.jobs.kind import JobKind
 from fedskew_server.jobs.registry import find_kind
-from fedskew_server.jobs.train.blocks import comparison, strategy_label
-from fedskew_server.jobs.train.result import Round
+from fedskew_server.jobs.train.blocks import comparison, standing_rounds, strategy_label
 from fedskew_server.jobs.train.spec import TrainSpec
 from fedskew_server.pages.federation import client_section, overview
 from fedskew_server.pages.jobs import job_sections, main_table, read_result
@@ -134,11 +133,11 @@ def compare(
     jobs, runs, targets = [core.store.job(job_id) for job_id in job or []], {}, set()
     for found in jobs:
         played = [event.data for event in core.store.timeline(found.id) if event.kind == "round"]
-        rounds = [Round(**data) for data in played]
+        rounds = standing_rounds(played)
         targets |= {data.get("target", DEFAULT_TARGET) for data in played}
         if not (rounds and isinstance(found.spec, TrainSpec)):
             raise InputError(f"Job {found.id} has trained no round, so it cannot be compared.")
-        runs[f"{strategy_label(found.spec.strategy, found.spec.params)[:40]} ({found.id})"] = rounds
+        runs[f"{strategy_label(found.spec.method, found.spec.params)[:40]} ({found.id})"] = rounds
     if len(targets) > 1:
         raise InputError("These jobs have different targets, and so no score in common.")
     live, target = not all(found.ended for found in jobs), find_target(targets.pop())

@@ -47,7 +47,9 @@ def read_form(kind: JobKind, values: Mapping[str, str]) -> JobSpec | dict[str, s
     """The spec, or else what is wrong with each field. Raises InputError for what is no field's."""
     given: dict[str, Any] = {name: value.strip() for name, value in values.items() if value.strip()}
     for name, setting in kind.spec.settings().items():
-        if name in given and takes_pairs(setting):
+        if given.get(name) == as_typed(setting.default):
+            del given[name]  # The form filled it in, and a default may depend on other settings.
+        elif name in given and takes_pairs(setting):
             given[name] = parse_params(filter(str.strip, given[name].splitlines()))
     try:
         return kind.spec.model_validate(given)

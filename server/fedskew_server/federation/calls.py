@@ -1,6 +1,6 @@
 """One request to one site, and the checks that its reply must pass."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -90,8 +90,10 @@ class Miss(Exception):
 
 
 class BelowQuorum(JobError):
-    def __init__(self, message: str, may_pass: bool) -> None:
+    def __init__(self, message: str, may_pass: bool, clients: Iterable[str] = ()) -> None:
         super().__init__(message)
+        self.clients = sorted(clients)
+        """Those that missed the request."""
         self.may_pass = may_pass
         """Whether waiting can help: enough of the clients were only absent or late."""
 
@@ -102,6 +104,7 @@ class BelowQuorum(JobError):
             f"Only {asked - len(misses)} of {asked} clients can take part, and {least} must"
             f" ({list_reasons({name: str(miss) for name, miss in misses.items()})}).",
             may_pass=asked - for_good >= least,
+            clients=misses,
         )
 
 

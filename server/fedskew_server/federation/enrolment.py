@@ -19,7 +19,7 @@ from fedskew_server.federation.calls import Call, list_reasons, upgrade_to
 from fedskew_server.federation.federation import Federation
 from fedskew_server.federation.roster import NO_MODEL, Enrolled, Roster, differing_keys
 from fedskew_server.federation.sums import Sums
-from fedskew_server.jobs.spec import ModelSpec
+from fedskew_server.jobs.spec import TREES, ModelSpec
 
 T = TypeVar("T")
 
@@ -30,6 +30,11 @@ def enrol(federation: Federation, job: str, least: int = 1) -> Roster:
 
 
 def enrol_for_model(federation: Federation, job: str, spec: ModelSpec, least: int = 1) -> Roster:
+    if spec.model == TREES:
+        raise JobError(
+            "This job compares networks, and trees are the same however the rows are dealt to"
+            " sites. Leave --model out, or run `fedskew train --model trees`."
+        )
     roster = _enrol(federation, Describe(setup=Setup(job=job, model=spec.model)), least)
     roster.task.labels.check_training(spec)
     roster.task.labels.positive(spec.positive)

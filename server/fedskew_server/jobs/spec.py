@@ -16,6 +16,9 @@ from fedskew_common.base.schema import Word, added
 from fedskew_common.queries.training import LocalTraining
 from fedskew_server.federation.patience import Patience
 
+TREES = "trees"
+"""The one model that is no network."""
+
 
 @dataclass(frozen=True)
 class Typed:
@@ -84,7 +87,7 @@ class ModelSpec(LocalTraining, PositiveSpec):
     """The same seed gives the same result."""
     model: Word = "auto"
     """linear, logistic, mlp, lenet, cnn, resnet18, resnet18-gn, or one that the sites have
-    installed. auto picks one for the task."""
+    installed. auto picks one for the task. `train` also takes trees, for boosted trees."""
     start: Annotated[
         Annotated[str, Field(pattern="^[0-9a-f]{64}$")] | None,
         Typed(metavar="WEIGHTS", help="Starting weights: a safetensors file or a hub's name."),
@@ -97,7 +100,7 @@ class ModelSpec(LocalTraining, PositiveSpec):
 
     @property
     def needs_torch(self) -> bool:
-        return True
+        return self.model != TREES
 
     def local_training(self) -> LocalTraining:
         return LocalTraining(**self.model_dump(include=set(LocalTraining.model_fields)))

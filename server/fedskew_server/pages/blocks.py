@@ -61,6 +61,8 @@ class Figure:
     note: str = ""
     min_width: int = 0
     """On a narrower screen it scrolls sideways."""
+    listed: bool = False
+    """A terminal shows its table, as it does the result's main one."""
 
 
 Block = Text | Facts | Table | Figure
@@ -128,13 +130,17 @@ def line_chart(
 def by_round(
     title: str,
     y_title: str,
-    series: Mapping[str, Sequence[float | None]],
+    series: Mapping[str, Sequence[float | None] | Mapping[int, float | None]],
     note: str = "",
     *,
     percent: bool = False,
 ) -> Figure:
-    longest = max(map(len, series.values()), default=0)
-    points = {name: dict(enumerate(values, start=1)) for name, values in series.items()}
+    """A series is by round number, or else has a value for every round."""
+    points = {
+        name: values if isinstance(values, Mapping) else dict(enumerate(values, start=1))
+        for name, values in series.items()
+    }
+    longest = max((number for values in points.values() for number in values), default=0)
     x_axis = {"dtick": 1} if longest <= 12 else {}
     y_axis = {"tickformat": ".1~%"} if percent else {}
     return line_chart(title, "Round", y_title, points, note, x_axis, y_axis)

@@ -14,6 +14,7 @@ from fedskew_common.models.weights import ModelCard
 FAMILIES = {
     "torch": "fedskew_client.learners.torch.prediction:Network",
     "regression": "fedskew_client.learners.families.regression:Regression",
+    "trees": "fedskew_client.learners.families.trees:Trees",
 }
 
 

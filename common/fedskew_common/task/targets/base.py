@@ -14,6 +14,7 @@ from fedskew_common.stats.arrays import Floats, Integers, Mask
 from fedskew_common.stats.scaling import ColumnSums, Scaling
 from fedskew_common.stats.skew.comparison import Comparison, Sample, scored_twice
 from fedskew_common.stats.skew.estimates import Estimates, Series, means_of
+from fedskew_common.stats.trees.losses import Loss
 from fedskew_common.task.assessment import Assessment, Focus
 from fedskew_common.task.disclosures import COLUMN_SUMS, Disclosure
 from fedskew_common.task.scores import LOSS, Score, Scores
@@ -106,6 +107,10 @@ class Target(ABC):
     def columns(self) -> list[str | None]:
         """Those of a table that hold the label."""
         return [self.task.label]
+
+    def boosting(self, scaling: Scaling | None) -> Loss | None:
+        """What trees minimise, if the target can have them. `scaling` is of the labels."""
+        return None
 
     # Reading labels
 

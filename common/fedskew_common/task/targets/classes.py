@@ -21,6 +21,7 @@ from fedskew_common.stats.skew.accuracies.signals import commonest_share
 from fedskew_common.stats.skew.comparison import Comparison, Sample
 from fedskew_common.stats.skew.metrics import concentration
 from fedskew_common.stats.small_cells import too_small
+from fedskew_common.stats.trees.losses import CrossEntropy, Loss
 from fedskew_common.task.assessment import Assessment, Focus
 from fedskew_common.task.disclosures import CLASS_COUNTS, SCORE_COUNTS
 from fedskew_common.task.scores import Score, Scores
@@ -87,6 +88,9 @@ class Classes(Target):
     @property
     def width(self) -> int:
         return len(self.task.classes)
+
+    def boosting(self, scaling: Scaling | None) -> Loss:
+        return CrossEntropy(self.width)
 
     @classmethod
     def draft(cls, counts: Mapping[str, int], aliases: Aliases) -> tuple[dict[str, Any], list[str]]:

@@ -11,6 +11,7 @@ from fedskew_common.base.text import significant
 from fedskew_common.stats.arrays import Floats, Integers
 from fedskew_common.stats.errors import error_of_mean, error_of_sum
 from fedskew_common.stats.scaling import Scaling
+from fedskew_common.stats.trees.losses import Loss, SquaredError
 from fedskew_common.task.scores import Score, Scores
 from fedskew_common.task.targets.base import Labels, Target
 
@@ -71,6 +72,9 @@ class Number(Target):
             rmse=rmse,
             r2=r2,
         )
+
+    def boosting(self, scaling: Scaling | None) -> Loss:
+        return SquaredError(scaling)
 
     def knows_nothing(self, labels: Scaling) -> tuple[list[float], str]:
         return [0], f"always answering the mean, {significant(labels.mean[0])}"

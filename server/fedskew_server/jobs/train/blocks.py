@@ -1,6 +1,7 @@
 """A training as blocks, while it runs and when it is done."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from operator import attrgetter
 from typing import Any
 
 from rich.filesize import decimal
@@ -13,6 +14,7 @@ from fedskew_common.task.targets.base import Target
 from fedskew_server.jobs.kind import Timeline
 from fedskew_server.jobs.recommend.blocks import racing, recommendation_sections
 from fedskew_server.jobs.train.result import Round, TrainResult
+from fedskew_server.jobs.train.trees.blocks import stopping, tree_sections
 from fedskew_server.pages.blocks import (
     COLOURS,
     MOST_LABELS,
@@ -35,29 +37,28 @@ def strategy_label(strategy: str, params: Params) -> str:
 
 
 def training_sections(result: TrainResult) -> list[Section]:
-    target, rounds, baseline = find_target(result.target), len(result.rounds), result.baseline
+    target, rounds, baseline = find_target(result.target), result.rounds[-1].round, result.baseline
     main = target.scores[0]
     headline, clients = _sections(target, result.rounds, result.by_client, main.of(baseline))
-    said = [
-        Text(
-            f"{main.heading} {main.show(main.of(result))} after {rounds} round{'s' * (rounds > 1)}"
-            f" of {strategy_label(result.strategy, result.params)}, on the model {result.model}.",
-            "lead",
-        )
-    ]
+    method = f"{strategy_label(result.strategy, result.params)}, on the model {result.model}"
+    method = f"boosted trees of depth {result.params['depth']}" if result.trees else method
+    after = f"after {rounds} round{'s' * (rounds > 1)} of {method}"
+    said = [Text(f"{main.heading} {main.show(main.of(result))} {after}.", "lead")]
     if baseline.model:
         scores = [
             (s.title, s.of(baseline), s) for s in target.scores if s.chance is None or s is main
         ]
         gives = in_words([f"{title} {s.show(v)}" for title, v, s in scores[:2] if v is not None])
         said.append(Text(f"For comparison, {baseline.model}, gives {gives}."))
+    said += [stopping(result.trees)] if result.trees else []
     headline.blocks[:0] = said + ([Text(baseline.note, "note")] if baseline.note else [])
     clients.blocks.extend(_models(result))
     if result.download_bytes:
         up, down = decimal(result.upload_bytes), decimal(result.download_bytes)
-        clients.blocks.append(Text(f"The sites sent {up} of weights, and received {down}.", "note"))
+        sent = "histograms" if result.trees else "weights"
+        clients.blocks.append(Text(f"The sites sent {up} of {sent}, and received {down}.", "note"))
     recommended = recommendation_sections(result.recommendation) if result.recommendation else []
-    return [headline, clients, *recommended]
+    return [headline, clients, *(tree_sections(result.trees) if result.trees else []), *recommended]
 
 
 def rounds_so_far(timeline: Timeline) -> list[Section]:
@@ -65,17 +66,23 @@ def rounds_so_far(timeline: Timeline) -> list[Section]:
     if rounds := timeline.get("round"):
         target = find_target(rounds[-1].get("target", DEFAULT_TARGET))
         by_client = {name: Scores(**scores) for name, scores in rounds[-1]["by_client"].items()}
-        sections[:0] = _sections(target, [Round(**played) for played in rounds], by_client, None)
+        sections[:0] = _sections(target, standing_rounds(rounds), by_client, None)
     return sections
+
+
+def standing_rounds(events: Sequence[Mapping[str, Any]]) -> list[Round]:
+    """Trees can go back to an earlier round, whose event then stands in place of the later ones."""
+    latest = {event["round"]: event for event in events if event["round"] <= events[-1]["round"]}
+    return [Round(**latest[number]) for number in sorted(latest)]
 
 
 def comparison(runs: Mapping[str, Sequence[Round]], target: type[Target]) -> Section:
     def curves(score: Score) -> Figure:
-        series = {name: [score.of(played) for played in rounds] for name, rounds in runs.items()}
+        series = {name: _by_number(rounds, score.of) for name, rounds in runs.items()}
         return by_round(f"{score.heading} by round", score.heading, series, percent=score.percent)
 
     scores = [target.worst(), *target.scores, LOSS]
-    rows = [[name, len(r), *(score.of(r[-1]) for score in scores)] for name, r in runs.items()]
+    rows = [[name, r[-1].round, *(score.of(r[-1]) for score in scores)] for name, r in runs.items()]
     table = Table("In the last round", ["Run", "Rounds", *(s.heading for s in scores)], rows)
     return Section("Side by side", [table, curves(target.scores[0]), curves(target.worst())])
 
@@ -98,10 +105,10 @@ def _sections(
 ) -> tuple[Section, Section]:
     main, worst, last = target.scores[0], target.worst(), rounds[-1]
     facts = {s.heading: s.show(s.of(last)) for s in target.scores if s.of(last) is not None}
-    series: dict[str, Sequence[float | None]] = {
-        "Over all clients": [main.of(played) for played in rounds],
-        "Worst client": [worst.of(played) for played in rounds],
-        **({} if baseline is None else {"Knowing nothing": [baseline] * len(rounds)}),
+    series = {
+        "Over all clients": _by_number(rounds, main.of),
+        "Worst client": _by_number(rounds, worst.of),
+        **({} if baseline is None else {"Knowing nothing": _by_number(rounds, lambda _: baseline)}),
     }
     curves: list[Block] = [
         Facts(facts | {"Worst client": worst.show(worst.of(last))}),
@@ -111,10 +118,16 @@ def _sections(
         ("Test loss", "loss", ""),
         ("Weight divergence", "divergence", "How far apart the clients' weights end each round."),
     ):
-        values = [getattr(played, key) for played in rounds]
-        if any(value is not None for value in values):
+        values = _by_number(rounds, attrgetter(key))
+        if any(value is not None for value in values.values()):
             curves.append(by_round(f"{title} by round", title, {title: values}, note))
     return Section("Training", curves), Section("Clients", [_client_scores(target, by_client)])
+
+
+def _by_number(
+    rounds: Sequence[Round], read: Callable[[Round], float | None]
+) -> dict[int, float | None]:
+    return {played.round: read(played) for played in rounds}
 
 
 def _client_scores(target: type[Target], by_client: Mapping[str, Scores]) -> Figure:

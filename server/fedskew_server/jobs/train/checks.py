@@ -4,7 +4,9 @@ from fedskew_common.base.errors import InputError, JobError
 from fedskew_common.task.schema import Task
 from fedskew_common.task.scores import Score
 from fedskew_common.task.targets import all_targets
+from fedskew_server.jobs.spec import TREES
 from fedskew_server.jobs.train.spec import MAIN_SCORE, RoundsSpec, TrainSpec
+from fedskew_server.jobs.train.trees.settings import tree_params
 from fedskew_server.strategies import find_strategy
 from fedskew_server.strategies.hierarchical import WarmupParams
 
@@ -31,6 +33,9 @@ def check_rounds(spec: RoundsSpec) -> None:
 
 def check_training(spec: TrainSpec) -> None:
     check_rounds(spec)
+    if spec.model == TREES:
+        tree_params(spec)
+        return
     if spec.strategy == "auto":
         if spec.params:
             raise InputError("`auto` chooses its own parameters. Name a strategy to give some.")

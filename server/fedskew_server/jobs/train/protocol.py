@@ -4,8 +4,6 @@ from dataclasses import replace
 from functools import partial
 
 from fedskew_common.models.weights import SavedModel, weights_sha256
-from fedskew_common.task.scores import Scores
-from fedskew_common.task.targets import TARGETS
 from fedskew_server.federation.enrolment import enrol_for_model
 from fedskew_server.federation.federation import Federation
 from fedskew_server.federation.roster import Roster, rejoin
@@ -13,19 +11,22 @@ from fedskew_server.federation.start import Frozen, starting_weights
 from fedskew_server.jobs.measure.protocol import measure
 from fedskew_server.jobs.measure.result import MeasureResult
 from fedskew_server.jobs.phases import Phases
-from fedskew_server.jobs.protocol import Assignment, Event, Outcome, Steps, enrolled
+from fedskew_server.jobs.protocol import Assignment, Outcome, Steps, enrolled
 from fedskew_server.jobs.recommend.protocol import measurement_for, recommend
 from fedskew_server.jobs.recommend.result import RecommendResult
 from fedskew_server.jobs.recommend.shortlist import groups_param
 from fedskew_server.jobs.recommend.spec import RecommendSpec
-from fedskew_server.jobs.train.baseline import against_baseline
-from fedskew_server.jobs.train.result import TrainResult
+from fedskew_server.jobs.spec import TREES
+from fedskew_server.jobs.train.outcome import round_event, training_result
 from fedskew_server.jobs.train.rounds import Run
 from fedskew_server.jobs.train.spec import RoundsSpec, TrainSpec
+from fedskew_server.jobs.train.trees.protocol import train_trees
 
 
 def train(federation: Federation, spec: TrainSpec, assignment: Assignment) -> Steps:
     """First finds out what the spec leaves open: the strategy, or its groups."""
+    if spec.model == TREES:
+        return (yield from train_trees(federation, spec, assignment))
     phases, recommended, settled = Phases(assignment), None, {}
     if spec.strategy == "auto":
         asked = RecommendSpec(**spec.model_dump(include=set(RoundsSpec.model_fields)))
@@ -46,7 +47,6 @@ def _rounds(federation: Federation, spec: TrainSpec, assignment: Assignment) -> 
     job, saved, start = assignment.job, assignment.checkpoint, assignment.start
     roster = rejoin(federation, saved) if saved else enrol_for_model(federation, "train", spec)
     run = Run(federation, roster, spec, job, Frozen.of(federation, roster, start))
-    main = roster.task.labels.scores[0]
     if saved:
         run.restore(saved)
     else:
@@ -56,14 +56,11 @@ def _rounds(federation: Federation, spec: TrainSpec, assignment: Assignment) -> 
         del begun  # It holds the starting weights.
     while len(run.history.rounds) < spec.rounds:
         played = run.play_round()
-        text = (
-            f"Round {played.round}/{spec.rounds}: {main.title} {main.show(main.of(played))},"
-            f" {played.trained} clients, {played.seconds:.1f} s"
+        checkpoint = roster.checkpoint(run.save(), federation)
+        yield round_event(
+            roster.task.labels, played, run.history.by_client, spec.rounds, checkpoint
         )
-        by_client = {name: scores.model_dump() for name, scores in run.history.by_client.items()}
-        data = played.model_dump() | {"target": roster.task.target, "by_client": by_client}
-        data |= {"done": played.round, "total": spec.rounds}
-        yield Event("round", text, data, roster.checkpoint(run.save(), federation))
+        del checkpoint  # It holds weights that the next round replaces.
     return _outcome(federation, roster, spec, run, job)
 
 
@@ -76,38 +73,18 @@ def _outcome(
         users.setdefault(strategy.model_of(run.state, client), []).append(client)
     models = {name: run.frozen.weights | run.state.arrays[name] for name in users}
     flat = {f"{name}/{key}": array for name in models for key, array in models[name].items()}
-    fields = roster.result_fields(job, federation)
-    target, by_client = roster.task.labels, run.history.by_client
-    baseline, no_better = against_baseline(federation, roster, by_client)
-    unscored = [name for name, scores in by_client.items() if target.scores[0].of(scores) is None]
-    fields["warnings"] = [*no_better, *fields["warnings"], *run.warnings()]
-    if unscored:
-        fields["warnings"].append(
-            f"Too small to score, with {target.unscored}: {', '.join(unscored)}. They train, but"
-            f" the {target.scores[0].title} leaves them out."
-        )
-    result = TrainResult(
-        **fields,
-        **target.pooled(by_client.values()),
+    result = training_result(
+        federation,
+        roster,
+        spec,
+        job,
+        run.history.rounds,
+        run.history.by_client,
+        run.warnings(),
         strategy=spec.strategy,
         params=strategy.params.stated(),
-        by_client={name: _with_every_key(scores) for name, scores in by_client.items()},
-        unscored=unscored,
-        baseline=baseline,
-        rounds=run.history.rounds,
         model_sha256=weights_sha256(models.get("model", flat)) if models else None,
         models=users,
         site_models=strategy.site_models,
-        upload_bytes=sum(played.upload_bytes for played in run.history.rounds),
-        download_bytes=sum(played.download_bytes for played in run.history.rounds),
-        settings=spec,
     )
     return Outcome(result, {name: SavedModel(models[name], roster.card()) for name in models})
-
-
-def _with_every_key(scores: Scores) -> Scores:
-    """Other targets' scores as None. Not for classes, where 0.1.0's API would reject those keys."""
-    if not scores.model_extra:
-        return scores
-    keys = dict.fromkeys(score.name for target in TARGETS.values() for score in target.scores)
-    return Scores(**keys | scores.model_dump())

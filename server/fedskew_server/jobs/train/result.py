@@ -2,6 +2,7 @@
 
 from pydantic import ConfigDict
 
+from fedskew_common.base.schema import added
 from fedskew_common.queries.training import Params
 from fedskew_common.task.scores import Scores
 from fedskew_server.jobs.recommend.result import RecommendResult
@@ -61,6 +62,26 @@ class Round(MeanScores):
     """Of the arrays in the requests that those replies answer."""
 
 
+class Importance(Report):
+    share: float
+    """Of all that the trees' splits lowered the training loss."""
+    splits: int
+
+
+class Boosting(Report):
+    sites: list[str]
+    """Those on whose rows every tree was grown."""
+    rows: int
+    validation_rows: int
+    trees: int
+    rounds_grown: int
+    rounds_kept: int
+    validation_loss: list[float]
+    """After each round that was grown."""
+    importance: dict[str, Importance]
+    """By column, the largest share first."""
+
+
 class TrainResult(MeanScores, Result):
     model_config = ConfigDict(extra="allow")
 
@@ -82,4 +103,5 @@ class TrainResult(MeanScores, Result):
     download_bytes: int = 0
     recommendation: RecommendResult | None = None
     """Why `auto` chose this strategy."""
+    trees: Boosting | None = added(None)
     settings: TrainSpec

@@ -1,15 +1,18 @@
 """The settings of a training."""
 
 import shlex
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from fedskew_common.base.schema import Word
 from fedskew_common.queries.training import Params
-from fedskew_server.jobs.spec import ModelSpec, Typed
+from fedskew_server.jobs.spec import TREES, ModelSpec, Typed
 
 TOPK_SHARE = 0.1
+BOOSTING = "boosting"
+"""What results call the strategy of trees."""
+TREE_DEFAULTS = {"rounds": 100, "lr": 0.1}
 MAIN_SCORE = "accuracy"
 """The default of `score`. It stands for the main score of whichever target the sites have."""
 
@@ -18,7 +21,8 @@ class RoundsSpec(ModelSpec):
     """What a full run is, and how one is chosen for it."""
 
     rounds: int = Field(10, ge=1, le=10_000)
-    """How often the sites train and their models are combined."""
+    """How often the sites train and their models are combined. For trees, the most rounds of
+    boosting, by default 100."""
     fraction: float = Field(1, gt=0, le=1)
     """The share of clients that train in a round."""
     compression: Literal["none", "8bit", "topk"] = "none"
@@ -44,11 +48,21 @@ class TrainSpec(RoundsSpec):
     strategy: Annotated[Word, Typed(metavar="NAME", read=str.lower)] = "fedavg"
     """How the sites' models are combined. `auto` trains what `recommend` would choose."""
     params: Annotated[Params, Typed(flag="--param")] = Field({}, max_length=32, title="Parameters")
-    """The strategy's own parameters, each as KEY=VALUE."""
+    """The strategy's own parameters, or those of trees, each as KEY=VALUE."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_tree_defaults(cls, values: Any) -> Any:
+        is_trees = isinstance(values, dict) and values.get("model") == TREES
+        return TREE_DEFAULTS | values if is_trees else values
+
+    @property
+    def method(self) -> str:
+        return TREES if self.model == TREES else self.strategy
 
     @property
     def label(self) -> str:
-        return f"{self.title}, {self.strategy}"
+        return f"{self.title}, {self.method}"
 
 
 def strategy_flags(strategy: str, params: Params) -> str:

@@ -1,0 +1,1 @@
+"""The mathematics of boosted trees on summed histograms (Chen and Guestrin, KDD 2016)."""

@@ -1,0 +1,1 @@
+"""`train --model trees`: the server's half of boosting on summed histograms."""
