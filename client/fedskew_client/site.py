@@ -40,7 +40,7 @@ class Site:
         self.public = Site(name, public, task, device, state) if public else None
         self.worker: int | None = None
         """Which of a local federation's processes holds it. They share out the GPUs."""
-        self._device = device
+        self.device_wish = device
         self._data = data
         self._task = task
         self._shard: Shard | None = None
@@ -72,7 +72,7 @@ class Site:
 
     def load_learner(self) -> Learner:
         if self._learner is None:
-            learner, device = neural_learner(), self._device
+            learner, device = neural_learner(), self.device_wish
             if self.worker is not None:
                 device = learner.device_for_worker(device, self.worker)
             self._learner = learner(self, device)
@@ -81,7 +81,7 @@ class Site:
     @property
     def device(self) -> str:
         """As it was asked for, until a learner has chosen."""
-        return self._learner.device_name if self._learner else self._device
+        return self._learner.device_name if self._learner else self.device_wish
 
     def task_for(self, setup: Setup) -> Task:
         task = self.shard.task
@@ -94,9 +94,14 @@ class Site:
         part = self.shard.test if which == "test" else self.shard.train
         if which == "test" or (which == "train" and not holdout):
             return part, None
-        strata, _ = self.shard.task.labels.strata(part.y)
-        kept, held = hold_out(strata, part.groups, VALIDATION_SHARE, "validation")
+        kept, held = self.validation_split()
         chosen = held if which == "validation" else kept
         if not len(chosen):
             raise Refusal("it has too few rows to hold some out for validation")
         return part, chosen
+
+    def validation_split(self) -> tuple[Integers, Integers]:
+        """The positions in the training part to fit on, and those to hold out."""
+        part = self.shard.train
+        strata, _ = self.shard.task.labels.strata(part.y)
+        return hold_out(strata, part.groups, VALIDATION_SHARE, "validation")

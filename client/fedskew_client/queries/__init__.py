@@ -13,6 +13,8 @@ from fedskew_client.queries.introduction import (
 from fedskew_client.queries.labels import ScoringConstant, SummingLabels
 from fedskew_client.queries.models import Evaluating, Initializing, ListingFrozen, Training
 from fedskew_client.queries.regression import Deriving, Surveying
+from fedskew_client.queries.scoring import ScoringModel
+from fedskew_client.queries.trees import CountingRanges, SummingHistograms
 from fedskew_common.base.plugins import find_plugins, load_plugin
 from fedskew_common.queries.base import JobQuery
 from fedskew_common.task.disclosures import Disclosure
@@ -30,6 +32,9 @@ _BUILT_IN: list[type[Responder[Any]]] = [
     Evaluating,
     Surveying,
     Deriving,
+    CountingRanges,
+    SummingHistograms,
+    ScoringModel,
 ]
 
 

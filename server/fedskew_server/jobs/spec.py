@@ -12,9 +12,12 @@ from pydantic import Field
 from pydantic.fields import FieldInfo
 
 from fedskew_common.base.errors import InputError
-from fedskew_common.base.schema import Word
+from fedskew_common.base.schema import Word, added
 from fedskew_common.queries.training import LocalTraining
 from fedskew_server.federation.patience import Patience
+
+TREES = "trees"
+"""The one model that is no network."""
 
 
 @dataclass(frozen=True)
@@ -66,12 +69,25 @@ class JobSpec(Patience):
         return {name: cls.model_fields[name] for name in names if name != "kind"}
 
 
-class ModelSpec(LocalTraining, JobSpec):
+class PositiveSpec(JobSpec):
+    """Of a job that speaks of one class.
+
+    `roster.task.labels.positive(spec.positive)` gives its name (None without classes) or raises a
+    JobError. Put that in the result and in the model's card.
+    """
+
+    positive: Annotated[
+        Annotated[str, Field(min_length=1, max_length=200)] | None, Typed(metavar="CLASS")
+    ] = added(None, title="Positive class")
+    """The class that odds, AUROC and calibration speak of; by default the task's last."""
+
+
+class ModelSpec(LocalTraining, PositiveSpec):
     seed: int = Field(0, ge=0, lt=2**53)
     """The same seed gives the same result."""
     model: Word = "auto"
     """linear, logistic, mlp, lenet, cnn, resnet18, resnet18-gn, or one that the sites have
-    installed. auto picks one for the task."""
+    installed. auto picks one for the task. `train` also takes trees, for boosted trees."""
     start: Annotated[
         Annotated[str, Field(pattern="^[0-9a-f]{64}$")] | None,
         Typed(metavar="WEIGHTS", help="Starting weights: a safetensors file or a hub's name."),
@@ -84,7 +100,7 @@ class ModelSpec(LocalTraining, JobSpec):
 
     @property
     def needs_torch(self) -> bool:
-        return True
+        return self.model != TREES
 
     def local_training(self) -> LocalTraining:
         return LocalTraining(**self.model_dump(include=set(LocalTraining.model_fields)))
