@@ -14,13 +14,13 @@ from fedskew_common.base.text import listed
 from fedskew_common.models.regression import (
     blanks,
     candidate_values,
-    feature_positions,
     feature_spans,
     narrowed,
 )
 from fedskew_common.models.weights import Weights
 from fedskew_common.queries.base import Done
 from fedskew_common.queries.regression import (
+    LARGEST_SUM,
     MAX_COEFFICIENTS,
     RARE_CATEGORIES,
     Derive,
@@ -33,6 +33,7 @@ from fedskew_common.stats.regression.families import FAMILIES
 from fedskew_common.stats.regression.family import Family
 from fedskew_common.stats.scaling import ColumnSums
 from fedskew_common.task.disclosures import line_to_allow
+from fedskew_common.task.fitting import feature_positions
 from fedskew_common.task.schema import Task
 from fedskew_common.task.targets.base import Labels
 
@@ -40,7 +41,6 @@ MAX_CELLS = 10**8
 """Rows times terms. Each copy of that many takes 800 MB."""
 
 _BLOCK_CELLS = 2**24
-_LARGEST_SUM = 1e200
 
 Asked = TypeVar("Asked", bound=RegressionQuery)
 
@@ -68,7 +68,8 @@ class _Regressing(Responder[Asked]):
         if not self.policy.label_number:
             raise Refusal("its policy withholds what its labels are like, which a gradient shows")
         task, family = narrowed(whole, request.columns), FAMILIES[request.family]
-        parts, chosen = (self.site.shard.train, self.site.shard.test), feature_positions(whole, task)
+        parts = self.site.shard.train, self.site.shard.test
+        chosen = feature_positions(whole, task)
         y = np.concatenate([part.y for part in parts])
         _require_room(len(y), len(chosen))
         if not family.takes(y):
@@ -174,7 +175,7 @@ class Deriving(_Regressing[Derive]):
         nothing = {tensor.name: np.zeros(tensor.shape) for tensor in request.layout()}
         with np.errstate(all="ignore"):
             sums = _derived(sample, request, beta) if len(sample.y) else {}
-        if not all((np.abs(array) < _LARGEST_SUM).all() for array in sums.values()):
+        if not all((np.abs(array) < LARGEST_SUM).all() for array in sums.values()):
             sums = {"overflows": np.ones(1)}
         return Done(), {"sums": nothing | sums}
 
@@ -188,10 +189,8 @@ def _derived(sample: _Sample, request: Derive, beta: Floats) -> Weights:
         order = np.argsort(request.classes)
         y = order[np.searchsorted(request.classes, y, sorter=order)]
     found = family.derivatives(x, y, beta)
-    sums = {"loss": np.array([found.loss]), "gradient": found.gradient, "hessian": found.hessian}
-    if request.spread:
-        sums["excess"] = np.array([family.excess(x, y, beta)], np.float64)
-    if request.spread in ("robust", "clustered"):
+    sums = {name: np.array(value, np.float64, ndmin=1) for name, value in vars(found).items()}
+    if request.spread != "model":
         shares = family.row_gradients(x, y, beta)
         if request.spread == "clustered" and sample.groups is not None:
             patients, patient = np.unique(sample.groups, return_inverse=True)

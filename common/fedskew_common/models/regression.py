@@ -6,7 +6,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from fedskew_common.stats.arrays import Floats, Integers, Mask
+from fedskew_common.stats.arrays import Floats, Mask
 from fedskew_common.stats.scaling import Scaling
 from fedskew_common.task.schema import Task
 
@@ -35,12 +35,6 @@ def feature_spans(task: Task) -> dict[str, range]:
     for column in sorted(task.columns, key=lambda column: column.type != "number"):
         spans[column.name] = range(start, start := start + (len(column.categories) or 1))
     return spans
-
-
-def feature_positions(task: Task, narrow: Task) -> Integers:
-    """Of the narrow task's features, among the task's."""
-    spans = feature_spans(task)
-    return np.array([at for name in feature_spans(narrow) for at in spans[name]])
 
 
 def blanks(x: NDArray[Any], task: Task) -> Mask:

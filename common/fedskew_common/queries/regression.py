@@ -13,6 +13,8 @@ from fedskew_common.task.schema import Names, Task
 
 MAX_COEFFICIENTS = 1000
 """At one site. Its Hessian then takes 8 MB."""
+LARGEST_SUM = 1e100
+"""Beyond this, a site says that its sums overflow."""
 
 HESSIANS = Disclosure(
     "hessians",
@@ -86,8 +88,8 @@ class Derive(RegressionQuery):
     """Positions among the candidates of `models.regression.candidates`."""
     classes: list[_Position] = Field([], max_length=MAX_COEFFICIENTS)
     """Those that any site holds, the reference first."""
-    spread: Literal["model", "robust", "clustered"] | None = None
-    """The last request of a fit asks for what its standard errors need."""
+    spread: Literal["model", "robust", "clustered"] = "model"
+    """The others add the sums of products of each row's gradient, or of each patient's."""
 
     @property
     def equations(self) -> int:
@@ -95,7 +97,7 @@ class Derive(RegressionQuery):
 
     def layout(self) -> Layout:
         size = self.equations * len(self.terms)
-        shapes = {"overflows": (1,), "loss": (1,), "gradient": (size,), "hessian": (size, size)}
-        if self.spread:
-            shapes |= {"excess": (1,), "units": (1,), "products": (size, size)}
-        return _layout(**shapes)
+        robust = {} if self.spread == "model" else {"units": (1,), "products": (size, size)}
+        return _layout(
+            overflows=(1,), loss=(1,), excess=(1,), gradient=(size,), hessian=(size, size), **robust
+        )

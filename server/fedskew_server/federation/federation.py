@@ -157,6 +157,10 @@ class Federation:
     def quorum_of(self, asked: int) -> int:
         return max(math.ceil(round(self.patience.quorum * asked, 9)), 1)
 
+    def enough_of(self, enrolled: int) -> int:
+        """How many must be behind a model that is made from one fixed set of them."""
+        return max(self.quorum_of(enrolled), self.patience.min_clients or 1)
+
     def require_quorum(self, clients: list[str]) -> None:
         """Raise BelowQuorum unless enough of them are present."""
         absent = self._absent(set(clients) - self.present())

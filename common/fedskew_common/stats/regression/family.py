@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +17,8 @@ class Derivatives:
     loss: float
     gradient: Floats
     hessian: Floats
+    excess: float = 0
+    """Pearson's statistic, where the family assumes a spread that the labels may exceed."""
 
 
 class Family(ABC):
@@ -26,6 +28,8 @@ class Family(ABC):
     title: ClassVar[str]
     ratio: ClassVar[str | None] = None
     """What the exponential of a coefficient is called."""
+    link: ClassVar[Literal["identity", "log"]] = "identity"
+    """From the outputs that the target reads, to the sum of the terms."""
     has_intercept: ClassVar[bool] = True
     least_squares: ClassVar[bool] = False
     """One step is exact, and the size of the errors is estimated from the residuals."""
@@ -57,11 +61,3 @@ class Family(ABC):
     def events(self, totals: Floats) -> float | None:
         """How many rows have the rarest outcome, where that bounds what can be estimated."""
         return None
-
-    def excess(self, x: Floats, y: NDArray[Any], beta: Floats) -> float:
-        """Pearson's statistic, where the family assumes a spread that the labels may exceed."""
-        return 0
-
-    def outputs(self, linear: Floats) -> Floats:
-        """A model's outputs, as its target reads them."""
-        return linear

@@ -28,6 +28,7 @@ class Poisson(Family):
     name = "poisson"
     title = "Poisson regression"
     ratio = "rate ratio"
+    link = "log"
     wants = "counts: whole numbers from 0"
 
     def derivatives(self, x: Floats, y: NDArray[Any], beta: Floats) -> Derivatives:
@@ -35,7 +36,8 @@ class Poisson(Family):
         mean = np.exp(linear)
         # Half the deviance, which stays small however large the counts are.
         loss = np.sum(mean - y + y * (np.log(np.maximum(y, 1)) - linear))
-        return Derivatives(loss, (mean - y) @ x, (x.T * mean) @ x)
+        excess = np.sum((y - mean) ** 2 / mean.clip(1e-50))
+        return Derivatives(loss, (mean - y) @ x, (x.T * mean) @ x, excess)
 
     def row_gradients(self, x: Floats, y: NDArray[Any], beta: Floats) -> Floats:
         return np.asarray(x * (np.exp(x @ beta[0]) - y)[:, None])
@@ -51,13 +53,6 @@ class Poisson(Family):
 
     def events(self, totals: Floats) -> float | None:
         return float(totals[0])
-
-    def excess(self, x: Floats, y: NDArray[Any], beta: Floats) -> float:
-        mean = np.exp(x @ beta[0]).clip(1e-100)
-        return float(np.sum((y - mean) ** 2 / mean))
-
-    def outputs(self, linear: Floats) -> Floats:
-        return np.exp(linear)
 
 
 class Logistic(Family):

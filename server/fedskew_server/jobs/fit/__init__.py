@@ -1,0 +1,1 @@
+"""`fit`: the regression that the pooled rows would give."""

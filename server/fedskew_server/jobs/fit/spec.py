@@ -1,0 +1,49 @@
+"""The settings of a regression."""
+
+import csv
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field
+
+from fedskew_server.jobs.spec import PositiveSpec, Typed
+from fedskew_server.jobs.validation.spec import ValidatingSpec
+
+
+def _split(typed: Any) -> Any:
+    """As a row of CSV, so that a name with a comma can be quoted."""
+    if not isinstance(typed, str):
+        return typed
+    try:
+        cells = next(csv.reader([typed], skipinitialspace=True))
+    except csv.Error:
+        raise ValueError("give the names on one line, with commas between them") from None
+    return [cell.strip() for cell in cells if cell.strip()]
+
+
+_Columns = Annotated[
+    list[Annotated[str, Field(min_length=1, max_length=200)]],
+    Field(min_length=1, max_length=1000),
+    BeforeValidator(_split),
+]
+
+
+class FitSpec(ValidatingSpec, PositiveSpec):
+    title = "Regression"
+    purpose = "Fit the regression that the pooled rows would give, with intervals."
+    main = ("columns", "positive", "by_site", "validation")
+
+    kind: Literal["fit"] = "fit"
+    columns: Annotated[_Columns | None, Typed(metavar="A,B,...")] = None
+    """The columns to fit on, with commas between them; by default all of the task's."""
+    family: Literal["auto", "linear", "logistic", "poisson", "cox"] = "auto"
+    """auto goes by the target: logistic for classes, linear for a number and cox for survival.
+    poisson is for a number that is a count."""
+    by_site: bool = False
+    """Give each site an intercept of its own."""
+    ridge: Annotated[float, Typed(metavar="L")] = Field(0, ge=0, le=1e12)
+    """Shrink the coefficients towards 0. The larger it is, the more they shrink."""
+    standard_errors: Literal["auto", "model", "robust", "clustered"] = "auto"
+    """model trusts the regression's assumptions, robust does not, and clustered also lets a
+    patient's rows agree. auto is clustered if a patient has several rows, and otherwise model."""
+    keep_incomplete: bool = False
+    """Keep rows with a blank cell, and give each column that has blanks a term for them."""
