@@ -10,6 +10,7 @@ from fedskew_common import __version__
 
 if TYPE_CHECKING:
     from fedskew.coordinator import Coordinator
+    from fedskew.exporting.files import export
     from fedskew.local.federation import LocalFederation
     from fedskew.prediction import predict
     from fedskew_client.learners.torch.hooks import Hook
@@ -44,12 +45,14 @@ __all__ = [
     "TrainSpec",
     "__version__",
     "dataskew",
+    "export",
     "niro",
     "predict",
 ]
 
 _HOMES = {
     "fedskew.coordinator": ["Coordinator"],
+    "fedskew.exporting.files": ["export"],
     "fedskew.local.federation": ["LocalFederation"],
     "fedskew.prediction": ["predict"],
     "fedskew_common.base.errors": ["FedskewError", "InputError", "JobError"],

@@ -11,12 +11,10 @@ from fedskew_client.data import Rows, read_inputs
 from fedskew_client.data.arrays import checked_rows, fitted
 from fedskew_client.learners import neural_learner
 from fedskew_client.learners.families import family_of
-from fedskew_client.learners.saved import open_model
+from fedskew_client.learners.saved import model_path, open_model
 from fedskew_client.refusal import Refusal
 from fedskew_common.base.errors import InputError
 from fedskew_common.task.schema import Task, load_task
-
-MODEL_FILE = "model.safetensors"
 
 
 def predict(
@@ -29,7 +27,7 @@ def predict(
     `model` is a trained model's file or folder. `data` is a path, a data frame or an array. The
     model carries its task; of `task`, only `reading` is used, which says how a file is saved.
     """
-    path = Path(model, MODEL_FILE) if Path(model).is_dir() else Path(model)
+    path = model_path(model)
     saved, card = open_model(path)
     rows, index = _inputs(data, card.task, task)
     if not len(rows):

@@ -13,6 +13,13 @@ from fedskew_common.queries.models import Evaluate
 from fedskew_common.task.schema import Task
 from fedskew_common.task.scores import Score, Scores
 
+MODEL_FILE = "model.safetensors"
+
+
+def model_path(run: str | Path) -> Path:
+    """`run` is a model's file, or the folder that a job wrote it to."""
+    return Path(run, MODEL_FILE) if Path(run).is_dir() else Path(run)
+
 
 def open_model(path: Path) -> tuple[SavedModel, ModelCard]:
     if not path.is_file():

@@ -3,15 +3,18 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fedskew_client.data.shard import Rows
-from fedskew_client.refusal import stop_if_cancelled
+from fedskew_client.refusal import Refusal, stop_if_cancelled
 from fedskew_common.models.weights import ModelCard, Weights
 from fedskew_common.stats.arrays import Floats
+
+if TYPE_CHECKING:
+    from fedskew_common.models.graph import Graph
 
 _BLOCK_VALUES = 2**22
 
@@ -39,6 +42,15 @@ class Family(ABC):
         logit for each class, so with two give [0, log odds of the second]. A number is in units
         of `card.label_scaling`, or in its own if that is None. For survival give the log hazard.
         """
+
+    def to_onnx(self, graph: "Graph", rows: str) -> str:
+        """Add the steps of `outputs` to the graph, from `rows` to rows x width in any float type.
+
+        A table's `rows` are float32 and just as `outputs` is given them: the frame encodes the
+        categories before, and makes predictions after. Import `Graph` for type checking only.
+        regression.py is an example, and tests/fedskew/test_export.py has `assert_agrees`.
+        """
+        raise Refusal(f"models of the family {self.card.family} cannot be exported")
 
 
 def in_blocks(rows: Rows, features: int) -> Iterator[NDArray[Any]]:

@@ -13,12 +13,17 @@ intercept to match. A missing category adds nothing, like the reference. With `c
 (Poisson) the output is the exponential of the sum, and `card.label_scaling` must be None.
 """
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 
 from fedskew_client.data.shard import Rows
 from fedskew_client.learners.families.base import Family, in_blocks
 from fedskew_client.refusal import Refusal
 from fedskew_common.stats.arrays import Floats
+
+if TYPE_CHECKING:
+    from fedskew_common.models.graph import Graph
 
 
 class Regression(Family):
@@ -33,6 +38,12 @@ class Regression(Family):
             sums.append(np.nan_to_num(x) @ coefficients + intercept)
         with np.errstate(over="ignore"):
             return np.exp(np.concatenate(sums)) if self.card.link == "log" else np.concatenate(sums)
+
+    def to_onnx(self, graph: "Graph", rows: str) -> str:
+        coefficients, intercept = self._terms()
+        x = graph.scaled(rows, self.card.scaling, len(coefficients), np.float64)
+        sums = graph.step("Add", graph.step("MatMul", x, coefficients), intercept)
+        return graph.step("Exp", sums) if self.card.link == "log" else sums
 
     def _terms(self) -> tuple[Floats, Floats]:
         """The coefficients, and the intercept that applies."""

@@ -1,5 +1,10 @@
 """A saved network's outputs for new rows."""
 
+import logging
+import warnings
+from typing import TYPE_CHECKING
+
+import numpy as np
 import torch
 from torch import nn
 
@@ -7,10 +12,14 @@ from fedskew_client.data.shard import Rows
 from fedskew_client.learners.families.base import Family
 from fedskew_client.learners.torch.batches import Inputs
 from fedskew_client.learners.torch.devices import choose_device
+from fedskew_client.learners.torch.failures import explained
 from fedskew_client.learners.torch.models import build_model, frozen_names, layout_of, load_weights
 from fedskew_client.learners.torch.training import outputs_of
 from fedskew_client.refusal import Refusal
 from fedskew_common.stats.arrays import Floats
+
+if TYPE_CHECKING:
+    from fedskew_common.models.graph import Graph
 
 
 class Network(Family):
@@ -23,6 +32,28 @@ class Network(Family):
         if outputs.shape != (wanted := (len(rows), self.card.task.outputs)):
             raise Refusal(f"its model gives shape {tuple(outputs.shape)}, and must give {wanted}")
         return outputs.double().numpy()
+
+    def to_onnx(self, graph: "Graph", rows: str) -> str:
+        task = self.card.task
+        if task.kind == "image":
+            pixels = graph.cast(graph.step("Transpose", rows, perm=[0, 3, 1, 2]), np.float32)
+            rows = graph.step("Div", pixels, np.float32(255))
+        elif task.kind == "table":
+            rows = graph.scaled(rows, self.card.scaling, task.input_shape[0], np.float32)
+        # The exporter tells of its own progress, and of operators that no model here has.
+        logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+        with torch.random.fork_rng(devices=[]), warnings.catch_warnings(action="ignore"):
+            model = self._built().eval().to(memory_format=torch.contiguous_format)
+            with explained(f"torch cannot write the model {self.card.model!r} as ONNX"):
+                program = torch.onnx.export(
+                    model,
+                    (torch.zeros(2, *task.input_shape),),
+                    dynamic_shapes=({0: torch.export.Dim.DYNAMIC},),
+                    opset_version=graph.opsets[""],
+                    verbose=False,
+                )
+        assert program
+        return graph.include(program.model_proto, rows)
 
     def _built(self) -> nn.Module:
         model = build_model(self.card.model, self.card.task, self.frozen_seed or 0)

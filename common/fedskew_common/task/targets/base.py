@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from fedskew_common.base.errors import JobError, ShardError, TaskMismatch
+from fedskew_common.base.errors import InputError, JobError, ShardError, TaskMismatch
 from fedskew_common.base.text import fold
 from fedskew_common.stats.arrays import Floats, Integers, Mask
 from fedskew_common.stats.scaling import ColumnSums, Scaling
@@ -19,6 +19,7 @@ from fedskew_common.task.disclosures import COLUMN_SUMS, Disclosure
 from fedskew_common.task.scores import LOSS, Score, Scores
 
 if TYPE_CHECKING:
+    from fedskew_common.models.graph import Graph
     from fedskew_common.queries.training import LocalTraining
     from fedskew_common.task.schema import Task
 
@@ -266,6 +267,10 @@ class Target(ABC):
     @abstractmethod
     def predictions(self, outputs: Floats, scaling: Scaling | None) -> dict[str, NDArray[Any]]:
         """The columns that `predict` writes, `prediction` first."""
+
+    def to_onnx(self, graph: "Graph", outputs: str, scaling: Scaling | None) -> None:
+        """Give the graph `predictions` as its outputs. The value `outputs` is in float64."""
+        raise InputError(f"Models of the target {self.name} cannot be exported.")
 
     def comparison(
         self,

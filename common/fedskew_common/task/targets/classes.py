@@ -37,6 +37,7 @@ from fedskew_common.task.targets.class_labels import (
 )
 
 if TYPE_CHECKING:
+    from fedskew_common.models.graph import Graph
     from fedskew_common.task.schema import Task
 
 
@@ -265,6 +266,12 @@ class Classes(Target):
         chances, classes = odds / odds.sum(axis=1, keepdims=True), self.task.classes
         best = {"prediction": np.array(classes)[chances.argmax(axis=1)]}
         return best | {f"p({name})": chances[:, number] for number, name in enumerate(classes)}
+
+    def to_onnx(self, graph: "Graph", outputs: str, scaling: Scaling | None) -> None:
+        best = graph.step("ArgMax", outputs, axis=1, keepdims=0)
+        names = graph.step("Gather", np.array(self.task.classes, object), best)
+        graph.output("prediction", names, str)
+        graph.output("probabilities", graph.step("Softmax", outputs), np.float64, self.width)
 
     def comparison(
         self,

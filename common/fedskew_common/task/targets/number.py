@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +13,9 @@ from fedskew_common.stats.errors import error_of_mean, error_of_sum
 from fedskew_common.stats.scaling import Scaling
 from fedskew_common.task.scores import Score, Scores
 from fedskew_common.task.targets.base import Labels, Target
+
+if TYPE_CHECKING:
+    from fedskew_common.models.graph import Graph
 
 
 class _RootMeanSquare(Score):
@@ -78,3 +81,8 @@ class Number(Target):
     def predictions(self, outputs: Floats, scaling: Scaling | None) -> dict[str, NDArray[Any]]:
         mean, deviation = (scaling.mean[0], scaling.std[0]) if scaling else (0, 1)
         return {"prediction": outputs[:, 0] * deviation + mean}
+
+    def to_onnx(self, graph: "Graph", outputs: str, scaling: Scaling | None) -> None:
+        mean, deviation = (scaling.mean[0], scaling.std[0]) if scaling else (0.0, 1.0)
+        spread = graph.step("Mul", graph.first_column(outputs), deviation)
+        graph.output("prediction", graph.step("Add", spread, mean), np.float64)

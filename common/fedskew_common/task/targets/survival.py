@@ -5,7 +5,7 @@ site may have a baseline hazard of its own.
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,6 +20,9 @@ from fedskew_common.stats.small_cells import too_small
 from fedskew_common.task.assessment import Focus
 from fedskew_common.task.scores import Score, Scores
 from fedskew_common.task.targets.base import Cells, Labels, Target, bands
+
+if TYPE_CHECKING:
+    from fedskew_common.models.graph import Graph
 
 C_INDEX = Score("c_index", "C-index", high=1, chance=0.5)
 
@@ -135,6 +138,9 @@ class Survival(Target):
 
     def predictions(self, outputs: Floats, scaling: Scaling | None) -> dict[str, NDArray[Any]]:
         return {"prediction": outputs[:, 0]}
+
+    def to_onnx(self, graph: "Graph", outputs: str, scaling: Scaling | None) -> None:
+        graph.output("prediction", graph.first_column(outputs), np.float64)
 
 
 def _not_an_event(where: str, text: str) -> ShardError:

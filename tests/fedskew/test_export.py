@@ -1,0 +1,98 @@
+"""onnxruntime gives the answers of `predict`, from raw columns."""
+
+import numpy as np
+import onnxruntime
+import pandas as pd
+import pytest
+
+import fedskew
+from fedskew_client.learners.torch.architectures import BUILT_IN
+from fedskew_client.learners.torch.models import build_model, weights_of
+from fedskew_common.models.weights import ModelCard, SavedModel
+from fedskew_common.stats.scaling import Scaling
+from fedskew_common.task.schema import Column, Task
+
+COLUMNS = [
+    Column(name="ward", type="category", categories=["east", "Süd", "3"]),
+    Column(name="age"),
+    Column(name="dose"),
+]
+TASKS = {
+    "class": Task(kind="table", columns=COLUMNS, classes=["a", "b", "c"]),
+    "number": Task(kind="table", columns=COLUMNS, target="number"),
+    "survival": Task(kind="table", columns=COLUMNS, target="survival"),
+}
+SCALING = Scaling(mean=[60, 0.5], std=[12, 0.25])
+ROWS = pd.DataFrame(
+    {
+        "age": [41, 77.5, np.nan, 63, 58],
+        "dose": [0.1, np.nan, 0.9, 0.4, 0.5],
+        "ward": ["east", "SÜD", "3", None, "Süd"],
+    }
+)
+
+
+def assert_agrees(model, data, folder, **options):
+    """`model` is a SavedModel, and `data` a frame of raw columns or an array of images."""
+    model.save(folder / "model.safetensors")
+    fedskew.export(folder, folder / "model.onnx", **options)
+    session = onnxruntime.InferenceSession(folder / "model.onnx")
+    inputs = {
+        column.name: data[column.name].fillna("").astype(str).to_numpy(object)
+        if column.categories
+        else data[column.name].to_numpy(np.float32)
+        for column in model.card.task.columns
+    }
+    names = [output.name for output in session.get_outputs()]
+    theirs = dict(zip(names, session.run(None, inputs or {"image": data}), strict=True))
+    ours = fedskew.predict(folder, data, **options)
+    if model.card.task.classes:
+        assert theirs.pop("prediction").tolist() == ours["prediction"].tolist()
+    for name, values in theirs.items():
+        expected = ours.filter(like="p(") if name == "probabilities" else ours[name]
+        assert np.ptp(values, axis=0).max() > 1e-3
+        np.testing.assert_allclose(values, expected, rtol=0, atol=1e-5)
+    return theirs
+
+
+def regression(target, **card):
+    task, rng = TASKS[target], np.random.default_rng(0)
+    shapes = {"coefficients": (5, task.outputs), "intercept": (task.outputs,)}
+    shapes |= {"site_intercepts": (len(card["sites"]), task.outputs)} if "sites" in card else {}
+    card = ModelCard(model="fit", family="regression", task=task, scaling=SCALING, **card)
+    return SavedModel({name: rng.normal(size=shape) for name, shape in shapes.items()}, card)
+
+
+@pytest.mark.parametrize(
+    ("target", "card"),
+    [
+        ("class", {}),
+        ("number", {"label_scaling": Scaling(mean=[1000], std=[30])}),
+        ("number", {"link": "log"}),
+        ("survival", {}),
+    ],
+)
+def test_a_regression(target, card, tmp_path):
+    assert_agrees(regression(target, **card), ROWS, tmp_path)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", BUILT_IN)
+def test_every_built_in_network(name, tmp_path):
+    rng = np.random.default_rng(0)
+    targets = {"mlp": "number", "logistic": "class", "linear": "survival"}
+    if name in targets:
+        card, data = ModelCard(model=name, task=TASKS[targets[name]], scaling=SCALING), ROWS
+    else:
+        channels = 1 if name in ("lenet", "resnet18") else 3
+        task = Task(kind="image", size=(21, 18), channels=channels, classes=["a", "b"])
+        card = ModelCard(model=name, task=task)
+        data = rng.integers(256, size=(5, 21, 18, channels)) // np.arange(1, 6)[:, None, None, None]
+        data = data.astype(np.uint8)
+    weights = {
+        key: array + (rng.normal(size=array.shape) / array[0].size ** 0.5).astype(array.dtype)
+        if array.ndim == 2
+        else array
+        for key, array in weights_of(build_model(name, card.task)).items()
+    }
+    assert_agrees(SavedModel(weights, card), data, tmp_path)
