@@ -38,6 +38,8 @@ class Site:
         self.state = state
         self.threads = threads
         self.public = Site(name, public, task, device, state) if public else None
+        self.worker: int | None = None
+        """Which of a local federation's processes holds it. They share out the GPUs."""
         self.device_wish = device
         self._data = data
         self._task = task
@@ -70,7 +72,10 @@ class Site:
 
     def load_learner(self) -> Learner:
         if self._learner is None:
-            self._learner = neural_learner()(self, self.device_wish)
+            learner, device = neural_learner(), self.device_wish
+            if self.worker is not None:
+                device = learner.device_for_worker(device, self.worker)
+            self._learner = learner(self, device)
         return self._learner
 
     @property
@@ -89,9 +94,14 @@ class Site:
         part = self.shard.test if which == "test" else self.shard.train
         if which == "test" or (which == "train" and not holdout):
             return part, None
-        strata, _ = self.shard.task.labels.strata(part.y)
-        kept, held = hold_out(strata, part.groups, VALIDATION_SHARE, "validation")
+        kept, held = self.validation_split()
         chosen = held if which == "validation" else kept
         if not len(chosen):
             raise Refusal("it has too few rows to hold some out for validation")
         return part, chosen
+
+    def validation_split(self) -> tuple[Integers, Integers]:
+        """The positions in the training part to fit on, and those to hold out."""
+        part = self.shard.train
+        strata, _ = self.shard.task.labels.strata(part.y)
+        return hold_out(strata, part.groups, VALIDATION_SHARE, "validation")
