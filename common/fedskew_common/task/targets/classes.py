@@ -25,7 +25,7 @@ from fedskew_common.stats.trees.losses import CrossEntropy, Loss
 from fedskew_common.task.assessment import Assessment, Focus
 from fedskew_common.task.disclosures import CLASS_COUNTS, SCORE_COUNTS
 from fedskew_common.task.scores import Score, Scores
-from fedskew_common.task.targets.base import Aliases, Cells, Labels, Target
+from fedskew_common.task.targets.base import Aliases, Cells, Labels, Target, Vocabulary
 from fedskew_common.task.targets.class_details import RISK_SCORES, answer_influences, with_risks
 from fedskew_common.task.targets.class_labels import (
     MAX_CLASSES,
@@ -92,6 +92,10 @@ class Classes(Target):
 
     def boosting(self, scaling: Scaling | None) -> Loss:
         return CrossEntropy(self.width)
+
+    @property
+    def vocabulary(self) -> Vocabulary:
+        return Vocabulary(self.task.classes, self.task.class_numbers())
 
     @classmethod
     def draft(cls, counts: Mapping[str, int], aliases: Aliases) -> tuple[dict[str, Any], list[str]]:
