@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from fedskew_common.models.state import State
     from fedskew_common.stats.skew.metrics import dataskew, niro
     from fedskew_common.task.schema import Task
+    from fedskew_server.jobs.evaluate.result import EvaluateResult
+    from fedskew_server.jobs.evaluate.spec import EvaluateSpec
     from fedskew_server.jobs.measure.result import MeasureResult
     from fedskew_server.jobs.measure.spec import MeasureSpec
     from fedskew_server.jobs.recommend.result import RecommendResult
@@ -28,6 +30,8 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Coordinator",
+    "EvaluateResult",
+    "EvaluateSpec",
     "FedskewError",
     "Hook",
     "InputError",
@@ -56,6 +60,8 @@ _HOMES = {
     "fedskew.local.federation": ["LocalFederation"],
     "fedskew.prediction": ["predict"],
     "fedskew_common.base.errors": ["FedskewError", "InputError", "JobError"],
+    "fedskew_server.jobs.evaluate.spec": ["EvaluateSpec"],
+    "fedskew_server.jobs.evaluate.result": ["EvaluateResult"],
     "fedskew_server.jobs.measure.spec": ["MeasureSpec"],
     "fedskew_server.jobs.measure.result": ["MeasureResult"],
     "fedskew_server.jobs.recommend.spec": ["RecommendSpec"],

@@ -13,13 +13,14 @@ from urllib.parse import quote
 import httpx
 
 from fedskew.defaults import HTTP_ADDRESS, state_folder
-from fedskew.pretrained import weights_file
+from fedskew.pretrained import saved_model_file, weights_file
 from fedskew_common.base.errors import FedskewError, InputError, JobError
 from fedskew_common.base.files import replacing
 from fedskew_common.base.names import check_name
 from fedskew_common.wire.addresses import ascii_host, is_loopback
 from fedskew_common.wire.kit import Kit, new_key_and_request
 from fedskew_server.coordinator.tickets import sign_in_link
+from fedskew_server.jobs.evaluate.result import EvaluateResult
 from fedskew_server.jobs.measure.result import MeasureResult
 from fedskew_server.jobs.recommend.result import RecommendResult
 from fedskew_server.jobs.registry import find_kind
@@ -70,7 +71,9 @@ class Coordinator:
     def run(self, kind: str, /, *, on_event: OnEvent | None = None, **settings: Any) -> Any:
         """Run a job of any kind, and wait for its result. `settings` are its spec's."""
         found = find_kind(kind)
-        spec = found.spec.parse(self._with_upload(settings), "Settings")
+        if (name := found.spec.uploads) and settings.get(name):
+            settings[name] = self.weights_id(found.spec, settings[name])
+        spec = found.spec.parse(settings, "Settings")
         return found.result.model_validate(self.wait(self.submit(spec).id, on_event))
 
     def measure(self, *, on_event: OnEvent | None = None, **settings: Any) -> MeasureResult:
@@ -84,6 +87,16 @@ class Coordinator:
     def recommend(self, *, on_event: OnEvent | None = None, **settings: Any) -> RecommendResult:
         """Measure, race strategies, and wait for the result. `settings` are RecommendSpec's."""
         return cast(RecommendResult, self.run("recommend", on_event=on_event, **settings))
+
+    def evaluate(
+        self, model: str | Path, *, on_event: OnEvent | None = None, **settings: Any
+    ) -> EvaluateResult:
+        """Score a saved model: its file or folder, or the id of this server's job that made it.
+
+        `settings` are EvaluateSpec's.
+        """
+        result = self.run("evaluate", on_event=on_event, model=model, **settings)
+        return cast(EvaluateResult, result)
 
     def submit(self, spec: JobSpec) -> Job:
         body = spec.model_dump(mode="json", exclude_unset=True) | {"kind": spec.kind}
@@ -153,6 +166,12 @@ class Coordinator:
         with weights_file(str(source)).open("rb") as file:
             return str(self._call("POST", "/weights", content=file)["id"])
 
+    def weights_id(self, spec: type[JobSpec], source: str | Path) -> str:
+        """What a spec's setting `uploads` holds for a user's file, which is uploaded."""
+        if not spec.uses_saved_model():
+            return self.upload_weights(source)
+        return self.upload_weights(path) if (path := saved_model_file(source)) else str(source)
+
     def clients(self) -> list[ClientStatus]:
         return [ClientStatus.model_validate(client) for client in self._call("GET", "/clients")]
 
@@ -178,10 +197,6 @@ class Coordinator:
 
     def _check_on(self, job: Job) -> None:
         """Called while a job is followed. It may raise to end the wait."""
-
-    def _with_upload(self, settings: dict[str, Any]) -> dict[str, Any]:
-        start = settings.get("start")
-        return settings | {"start": self.upload_weights(start)} if start else settings
 
     def _call_patiently(self, path: str, **params: int) -> Any:
         give_up = time.monotonic() + OUTAGE_SECONDS

@@ -13,9 +13,9 @@ from fedskew_client.data.fixing import Fixing, refuse_with_loader
 from fedskew_client.data.mended import mended_rows
 from fedskew_client.learners import neural_learner
 from fedskew_client.learners.families import family_of
-from fedskew_client.learners.saved import model_path, open_model
 from fedskew_client.refusal import Refusal
 from fedskew_common.base.errors import InputError
+from fedskew_common.models.weights import model_path, open_model
 from fedskew_common.task.fixes import Fix, load_fixes
 from fedskew_common.task.schema import Task, load_task
 

@@ -3,7 +3,8 @@
 from pathlib import Path
 
 from fedskew_common.base.errors import InputError
-from fedskew_common.models.weights import MAX_MODEL_BYTES
+from fedskew_common.base.names import is_job_id
+from fedskew_common.models.weights import MAX_MODEL_BYTES, model_path, open_model
 
 
 def weights_file(source: str) -> Path:
@@ -18,6 +19,14 @@ def weights_file(source: str) -> Path:
         path = _download(source)
     if path.stat().st_size > MAX_MODEL_BYTES:
         raise InputError(f"{source} is over the limit of {MAX_MODEL_BYTES >> 20} MB for a model.")
+    return path
+
+
+def saved_model_file(run: str | Path) -> Path | None:
+    """A saved model's file, once it is known to open. None if `run` is a job's id."""
+    if is_job_id(str(run)) and not Path(run).exists():
+        return None
+    open_model(path := model_path(run))
     return path
 
 

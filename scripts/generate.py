@@ -10,7 +10,7 @@ from pathlib import Path
 from fedskew.flower.config import RunConfig
 from fedskew_client.queries import known_disclosures, responders
 from fedskew_server.jobs.registry import job_specs
-from fedskew_server.jobs.spec import described, typed
+from fedskew_server.jobs.spec import default_of, described, typed
 
 ROOT = Path(__file__).parents[1]
 
@@ -36,7 +36,9 @@ def settings() -> str:
     for kind, spec in job_specs().items():
         for name, setting in spec.settings().items():
             how = typed(setting)
-            default = "none" if setting.default in (None, {}) else f"`{setting.default}`".lower()
+            default = (
+                "none" if default_of(setting) in (None, {}) else f"`{setting.default}`".lower()
+            )
             row = (
                 f"`{how.flag or '--' + name.replace('_', '-')}`",
                 default,

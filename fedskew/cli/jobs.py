@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from fedskew.coordinator import Coordinator
 
 _WHERE = "Where"
+_NO_UPLOAD_YET = "0" * 64
 
 
 def job_command(kind: str) -> click.Command | None:
@@ -46,9 +47,11 @@ def _option(form: Any, help: str, *flags: str, **more: Any) -> tuple[Any, None]:
     return Annotated[form | None, typer.Option(*flags, help=help, show_default=False, **more)], None
 
 
-def _flag(name: str, setting: FieldInfo, panel: str | None = None) -> tuple[Any, None]:
+def _flag(name: str, setting: FieldInfo, panel: str | None = None) -> tuple[Any, Any]:
     how, form = typed(setting), setting.annotation
     help, metavar = how.help or described(setting), how.metavar
+    if setting.is_required():
+        return Annotated[str, typer.Argument(help=help, metavar=how.flag)], inspect.Parameter.empty
     if setting.default not in (None, {}) and form is not bool:
         help += f"  [default: {setting.default}]"
     if get_origin(form) is Literal:
@@ -92,13 +95,31 @@ def _run(kind: type[JobSpec], options: dict[str, Any]) -> None:
         for name, field in kind.settings().items()
         if options[name] is not None
     }
-    start = settings.pop("start", None)  # A file, until it is uploaded.
-    spec = kind.parse(settings, "Settings")
+    weights = settings.get(upload := kind.uploads or "")  # A file, until it is uploaded.
+    spec = kind.parse(settings | ({upload: _NO_UPLOAD_YET} if weights else {}), "Settings")
+    if kind.uses_saved_model():
+        options = options | _task_of_model(settings[upload], options)
     check_out(options["out"])
     with _connect(options, spec) as coordinator:
-        if start:
-            spec = spec.model_copy(update={"start": coordinator.upload_weights(start)})
+        if weights:
+            spec = spec.model_copy(update={upload: coordinator.weights_id(kind, weights)})
         finish(coordinator, coordinator.submit(spec), options["out"], options["as_json"])
+
+
+def _task_of_model(run: str, options: dict[str, Any]) -> dict[str, Any]:
+    """Shards that come with no task and no --label are read with the saved model's own."""
+    from fedskew.pretrained import saved_model_file
+    from fedskew_common.models.weights import open_model
+    from fedskew_common.task.schema import TASK_FILE, Task
+
+    path, shards = saved_model_file(run), options["shards"]
+    if shards and path is None:
+        raise InputError(f"There is no model at {run}. A job's id goes only with --server.")
+    said = [name for name in ("task", *Roles.model_fields) if options[name] and name != "split"]
+    if not (path and shards) or said or (shards / TASK_FILE).exists():
+        return {}
+    task = open_model(path)[1].task.model_dump() | {"split": options["split"]}
+    return {"task": Task.parse(task, "--split"), "split": None}
 
 
 def _connect(options: dict[str, Any], spec: JobSpec) -> "Coordinator":

@@ -4,10 +4,10 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from fedskew_client.learners.families import family_of
-from fedskew_client.learners.saved import model_path, open_model
 from fedskew_client.refusal import Refusal
 from fedskew_common.base.errors import InputError
 from fedskew_common.base.files import replacing
+from fedskew_common.models.weights import model_path, open_model
 
 
 def export(model: str | Path, out: str | Path) -> Path:

@@ -1,5 +1,6 @@
 """The run config of `flwr run`, and the node config of a SuperNode."""
 
+import hashlib
 import shlex
 from collections.abc import Mapping
 from pathlib import Path
@@ -10,6 +11,7 @@ from pydantic import AfterValidator, Field
 from fedskew_common.base.errors import InputError
 from fedskew_common.base.names import Name
 from fedskew_common.base.schema import Schema
+from fedskew_common.models.weights import model_path, open_model
 from fedskew_common.task.fixes import Fix
 from fedskew_common.task.roles import Roles
 from fedskew_common.task.schema import Task
@@ -88,10 +90,27 @@ def run_config(values: Mapping[str, Any]) -> RunConfig:
     return config
 
 
+def weights_path(values: Mapping[str, Any]) -> Path | None:
+    """A job's starting weights, or the saved model that it is about."""
+    config = run_config(values)
+    spec = find_kind(config.job).spec
+    if spec.uses_saved_model() and (run := _given(values).get(str(spec.uploads))):
+        open_model(path := model_path(str(run)))
+        return path
+    if config.start and not config.start.is_file():
+        raise InputError(
+            f"There is no file {config.start}. Starting weights are a safetensors file."
+        )
+    return config.start
+
+
 def job_spec(values: Mapping[str, Any]) -> JobSpec:
     settings = {k: value for k, value in _given(values).items() if k not in RunConfig.model_fields}
     job = run_config(values).job
     spec = find_kind(job).spec
+    if spec.uploads and (weights := weights_path(values)):
+        with weights.open("rb") as file:  # A result names its weights by their hash.
+            settings[spec.uploads] = hashlib.file_digest(file, "sha256").hexdigest()
     for name, setting in spec.settings().items():
         if name in settings and takes_pairs(setting):
             try:

@@ -1,6 +1,5 @@
 """The ServerApp: one job, over the grid that Flower's runtime hands it."""
 
-import hashlib
 import time
 from pathlib import Path
 
@@ -9,7 +8,14 @@ from flwr.serverapp import Grid, ServerApp
 
 from fedskew.cli.follow import check_out
 from fedskew.cli.show import show_result
-from fedskew.flower.config import SITES_FILE, RunConfig, Simulated, job_spec, run_config
+from fedskew.flower.config import (
+    SITES_FILE,
+    RunConfig,
+    Simulated,
+    job_spec,
+    run_config,
+    weights_path,
+)
 from fedskew.local.sites import drafted_task, local_fixes, local_sites, patient
 from fedskew_common.base.errors import FedskewError, InputError
 from fedskew_common.base.files import write_text
@@ -39,14 +45,13 @@ def main(grid: Grid, context: Context) -> None:
 def _run(grid: Grid, context: Context) -> None:
     config, spec = run_config(context.run_config), job_spec(context.run_config)
     check_spec(spec)
-    start = SavedModel.load(config.start) if config.start else None
+    weights = weights_path(context.run_config)
+    start = SavedModel.load(weights) if weights else None
     folder = config.folder(context.run_id)
     check_out(folder)
     if config.shards:
         _await_simulation(grid, config, config.shards, folder)
         spec = patient(spec)
-    if config.start:
-        spec = _started_from(spec, config.start)
     federation = Federation(
         FlowerFleet(grid),
         spec,
@@ -72,12 +77,6 @@ def _await_simulation(grid: Grid, config: RunConfig, shards: Path, folder: Path)
                 f" --federation-config num-supernodes={len(paths)}, or leave shards out."
             )
         time.sleep(0.05)
-
-
-def _started_from(spec: JobSpec, weights: Path) -> JobSpec:
-    """A result names its starting weights by their hash."""
-    with weights.open("rb") as file:
-        return spec.model_copy(update={"start": hashlib.file_digest(file, "sha256").hexdigest()})
 
 
 def _keep(outcome: Outcome, spec: JobSpec, folder: Path) -> None:

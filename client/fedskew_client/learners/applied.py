@@ -49,7 +49,9 @@ def apply_model(
         if not (path := kept_model(site.state, request.kept)).is_file():
             raise Refusal("it has kept no model from that job")
         weights = SavedModel.load(path).weights
-    model = family_of(card)(card, weights, site.device_wish, site.name, request.setup.frozen_seed)
+    model = family_of(card)(
+        card, weights, site.device_wish, site.name, request.setup.frozen_seed, site.threads
+    )
     found = []
     for which in parts:
         part, chosen = site.rows(which)
@@ -70,13 +72,6 @@ def apply_model(
         raise Refusal("none of its rows has a value in each of the model's columns")
     columns = zip(*(vars(applied).values() for applied in found), strict=True)
     return Applied(*(None if of[0] is None else np.concatenate(of) for of in columns))  # type: ignore[arg-type]
-
-
-def categories_of(task: Task, column: str) -> list[str]:
-    for own in task.columns:
-        if fold(own.name) == fold(column) and own.categories:
-            return own.categories
-    raise Refusal(f"its task has no column of categories called {column!r}")
 
 
 class _View:
@@ -107,7 +102,6 @@ def _complete(rows: Rows, task: Task) -> Mask:
 
 
 def _categories(x: Rows, task: Task, column: str) -> Integers:
-    categories_of(task, column)
     if isinstance(x, Features):
         coded = [fold(own.name) for own in task.columns if own.categories]
         return x.categories[:, coded.index(fold(column))].astype(np.int64)

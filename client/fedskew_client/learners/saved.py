@@ -7,27 +7,11 @@ from pathlib import Path
 from fedskew_client.refusal import Refusal
 from fedskew_client.site import Site
 from fedskew_common.base.errors import InputError
-from fedskew_common.models.weights import ModelCard, SavedModel
+from fedskew_common.models.weights import ModelCard, SavedModel, open_model
 from fedskew_common.queries.base import Setup
 from fedskew_common.queries.models import Evaluate
 from fedskew_common.task.schema import Task
 from fedskew_common.task.scores import Score, Scores
-
-MODEL_FILE = "model.safetensors"
-
-
-def model_path(run: str | Path) -> Path:
-    """`run` is a model's file, or the folder that a job wrote it to."""
-    return Path(run, MODEL_FILE) if Path(run).is_dir() else Path(run)
-
-
-def open_model(path: Path) -> tuple[SavedModel, ModelCard]:
-    if not path.is_file():
-        raise InputError(f"There is no model at {path}. `fedskew train --out DIR` writes one.")
-    saved = SavedModel.load(path)
-    if saved.card is None:
-        raise InputError(f"{path} has weights but no task. Give a model from `fedskew train`.")
-    return saved, saved.card
 
 
 def score_groups(

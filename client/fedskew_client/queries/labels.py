@@ -2,13 +2,17 @@
 
 import numpy as np
 
+from fedskew_client.data.shard import Part
 from fedskew_client.learners.base import Records
 from fedskew_client.queries.base import Responder
 from fedskew_client.queries.models import trimmed_scores
 from fedskew_client.refusal import Refusal
+from fedskew_client.site import Site
 from fedskew_common.base.schema import Schema
 from fedskew_common.queries.labels import LabelSums, ScoreConstant, SumLabels
+from fedskew_common.task.fitting import misfit
 from fedskew_common.task.scores import Scores
+from fedskew_common.task.targets.base import Labels, Target
 
 
 class SummingLabels(Responder[SumLabels]):
@@ -16,8 +20,8 @@ class SummingLabels(Responder[SumLabels]):
     under_noise = "exempt"
 
     def answer(self, request: SumLabels, received: Records) -> tuple[Schema, Records]:
-        target = self.site.task_for(request.setup).labels
-        sums = target.without_small(target.sums(self.site.shard.train.y), self.policy.least_values)
+        target, y = _labels(self.site, request, [self.site.shard.train])
+        sums = target.without_small(target.sums(y), self.policy.least_values)
         if self.policy.noise or not self.policy.label_number:
             sums = sums.without([True] * target.summed)
         return LabelSums(sums=sums), {}
@@ -32,9 +36,24 @@ class ScoringConstant(Responder[ScoreConstant]):
         return request
 
     def answer(self, request: ScoreConstant, received: Records) -> tuple[Schema, Records]:
-        target, test = self.site.task_for(request.setup).labels, self.site.shard.test
-        outputs = np.broadcast_to(request.outputs, (len(test), target.width))
-        return target.score(test.y, outputs, test.groups, request.setup.label_scaling), {}
+        shard = self.site.shard
+        parts = [shard.train, shard.test] if request.part == "all" else [shard.test]
+        target, y = _labels(self.site, request, parts)
+        ids = [part.groups for part in parts if part.groups is not None]
+        outputs = np.broadcast_to(request.outputs, (len(y), target.width))
+        groups = np.concatenate(ids) if ids else None
+        return target.score(y, outputs, groups, request.setup.label_scaling), {}
 
     def trim(self, reply: Scores) -> Schema:
         return trimmed_scores(reply, self.site.shard.task.labels, self.policy)
+
+
+def _labels(
+    site: Site, request: SumLabels | ScoreConstant, parts: list[Part]
+) -> tuple[Target, Labels]:
+    own, y = site.task_for(request.setup), np.concatenate([part.y for part in parts])
+    if request.as_in is None:
+        return own.labels, y
+    if reason := misfit(own, request.as_in):
+        raise Refusal(reason)
+    return request.as_in.labels, request.as_in.labels.renumbered(y, own)

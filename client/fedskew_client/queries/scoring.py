@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from fedskew_client.learners.applied import Applied, apply_model, categories_of
+from fedskew_client.learners.applied import Applied, apply_model
 from fedskew_client.learners.base import Records
 from fedskew_client.queries.base import Responder
 from fedskew_client.queries.models import trimmed_scores
@@ -15,9 +15,8 @@ from fedskew_common.queries.scoring import ScoreModel
 from fedskew_common.stats.arrays import Integers, Mask
 from fedskew_common.stats.errors import effective_groups
 from fedskew_common.task.assessment import Assessment, Focus
+from fedskew_common.task.fitting import breakdown_problem, categories_of
 from fedskew_common.task.scores import Scores
-
-MOST_SUBGROUPS = 50
 
 
 class ScoringModel(Responder[ScoreModel]):
@@ -25,8 +24,8 @@ class ScoringModel(Responder[ScoreModel]):
     under_noise = "add"
 
     def admit(self, request: ScoreModel) -> ScoreModel:
-        if request.by and len(categories_of(self.site.shard.task, request.by)) > MOST_SUBGROUPS:
-            raise Refusal(f"a breakdown is limited to {MOST_SUBGROUPS} categories")
+        if request.by and breakdown_problem(self.site.shard.task, request.by):
+            request = request.model_copy(update={"by": None})  # Other sites may have the column.
         # Details would say what its labels are like.
         return (
             request if self.policy.label_number else request.model_copy(update={"details": False})

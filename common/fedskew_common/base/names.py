@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated
@@ -48,3 +49,7 @@ def kept_model(state: Path, job: str) -> Path:
 
 
 Name = Annotated[str, AfterValidator(check_name)]
+
+
+def is_job_id(text: str) -> bool:
+    return bool(re.fullmatch("[0-9a-f]{10}", text))

@@ -127,3 +127,17 @@ class SavedModel:
                 f"{path.name} is not a model that this version can read. Give a model from"
                 " `fedskew train`, and upgrade fedskew if a newer version wrote it."
             ) from error
+
+
+def model_path(run: str | Path) -> Path:
+    """`run` is a model's file, or the folder that a job wrote it to."""
+    return Path(run, "model.safetensors") if Path(run).is_dir() else Path(run)
+
+
+def open_model(path: Path) -> tuple[SavedModel, ModelCard]:
+    if not path.is_file():
+        raise InputError(f"There is no model at {path}. `fedskew train --out DIR` writes one.")
+    saved = SavedModel.load(path)
+    if saved.card is None:
+        raise InputError(f"{path} has weights but no task. Give a model from `fedskew train`.")
+    return saved, saved.card

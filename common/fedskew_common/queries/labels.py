@@ -1,10 +1,11 @@
 """A site's labels: their sums, and how well one can do without looking at the inputs."""
 
 from collections.abc import Callable
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 from pydantic import Field
 
+from fedskew_common.base.schema import added
 from fedskew_common.models.weights import Weights
 from fedskew_common.queries.base import JobQuery, Reply
 from fedskew_common.stats.scaling import ColumnSums
@@ -16,6 +17,9 @@ from fedskew_common.task.targets.class_labels import MAX_CLASSES
 
 class _AboutLabels(JobQuery):
     discloses: ClassVar[tuple[Disclosure, ...]] = (COLUMN_SUMS, CLASS_COUNTS)
+
+    as_in: Task | None = added(None)
+    """A saved model's task, whose classes count in place of the site's own."""
 
     def disclosed(self, task: Callable[[], Task]) -> tuple[Disclosure, ...]:
         return (task().labels.sums_disclose,)
@@ -37,13 +41,14 @@ class SumLabels(_AboutLabels):
 
 
 class ScoreConstant(_AboutLabels):
-    """Scores a model that gives these outputs for every test row."""
+    """Scores a model that gives these outputs for every row of the part."""
 
     message_type = "query.constant"
     reply = Scores
     discloses = (*_AboutLabels.discloses, SCORES)
 
     outputs: list[float] = Field(max_length=MAX_CLASSES)
+    part: Literal["test", "all"] = added("test")
 
     def disclosed(self, task: Callable[[], Task]) -> tuple[Disclosure, ...]:
         return (*super().disclosed(task), SCORES)

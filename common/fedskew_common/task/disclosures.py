@@ -56,7 +56,8 @@ WEIGHTS = Disclosure(
 SCORES = Disclosure(
     "scores",
     "A model's scores on some of the site's rows, with the number of those rows, the standard"
-    " errors, and the scale of any noise. For a number, also the labels' mean and deviation",
+    " errors, and the scale of any noise. For a number, also the labels' mean and deviation,"
+    " with their standard errors",
     by_default=True,
 )
 CLASS_COUNTS = Disclosure(

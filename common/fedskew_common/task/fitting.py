@@ -10,6 +10,8 @@ from fedskew_common.base.text import fold, listed
 from fedskew_common.stats.arrays import Integers
 from fedskew_common.task.schema import Task
 
+MOST_SUBGROUPS = 50
+
 
 def misfit(site: Task, model: Task) -> str | None:
     """Why the model does not fit, worded as a site's reason."""
@@ -51,6 +53,21 @@ def feature_positions(site: Task, model: Task) -> Integers:
 
     own = {key: at for at, key in enumerate(keys(site))}
     return np.array([own.get(key, -1) for key in keys(model)], np.int64)
+
+
+def categories_of(task: Task, column: str) -> list[str]:
+    return next((own.categories for own in task.columns if fold(own.name) == fold(column)), [])
+
+
+def breakdown_problem(task: Task, column: str) -> str | None:
+    """Why scores cannot be broken down by this column."""
+    if 0 < len(categories_of(task, column)) <= MOST_SUBGROUPS:
+        return None
+    fit = [own.name for own in task.columns if 0 < len(own.categories) <= MOST_SUBGROUPS]
+    return (
+        f"--by needs one of the task's columns with up to {MOST_SUBGROUPS} categories, and"
+        f" {column!r} is not one. {f'Name one of {listed(fit)}' if fit else 'Leave it out'}."
+    )
 
 
 def _not_among(names: list[str], others: list[str]) -> list[str]:

@@ -10,6 +10,7 @@ from pydantic import ConfigDict, Field
 
 from fedskew_common.base.schema import Count, Fraction, Schema, Word, added
 from fedskew_common.base.text import NOTHING, significant
+from fedskew_common.stats.intervals import interval
 
 Loss = Annotated[float, Field(ge=0, le=1e39)]
 _Size = Annotated[float, Field(ge=-1e100, le=1e100)]
@@ -78,6 +79,9 @@ class Score:
         if self.percent:
             return f"{value:.1%}"
         return f"{value:.3f}" if self.high == 1 else significant(value)
+
+    def interval(self, value: float, error: float, units: float) -> tuple[float, float]:
+        return interval(value, error, units, self.low, self.high)
 
     def variance_of_total(self, scores: Scores) -> float:
         """Of a site's score times its rows. Infinite if the score's error is not known."""

@@ -9,7 +9,7 @@ from pydantic import ValidationError
 from fedskew_common.base.errors import InputError
 from fedskew_common.base.problems import by_key, in_one_line
 from fedskew_server.jobs.kind import JobKind
-from fedskew_server.jobs.spec import JobSpec, described, parse_params, takes_pairs
+from fedskew_server.jobs.spec import JobSpec, default_of, described, parse_params, takes_pairs
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ def form_fields(
             name=name,
             label=setting.title or name.replace("_", " ").capitalize(),
             help=described(setting).replace("`", ""),
-            value=values.get(name, as_typed(setting.default)),
+            value=values.get(name, as_typed(default_of(setting))),
             choices=installed.get(name) or _choices(setting.annotation),
             several=takes_pairs(setting),
             main=name in kind.spec.main,
@@ -47,7 +47,7 @@ def read_form(kind: JobKind, values: Mapping[str, str]) -> JobSpec | dict[str, s
     """The spec, or else what is wrong with each field. Raises InputError for what is no field's."""
     given: dict[str, Any] = {name: value.strip() for name, value in values.items() if value.strip()}
     for name, setting in kind.spec.settings().items():
-        if given.get(name) == as_typed(setting.default):
+        if given.get(name) == as_typed(default_of(setting)):
             del given[name]  # The form filled it in, and a default may depend on other settings.
         elif name in given and takes_pairs(setting):
             given[name] = parse_params(filter(str.strip, given[name].splitlines()))

@@ -7,6 +7,8 @@ import time
 from pathlib import Path
 
 from fedskew_common.base.errors import FedskewError
+from fedskew_common.base.names import is_job_id
+from fedskew_common.models.weights import SavedModel
 from fedskew_common.queries.models import NO_ORIGIN
 from fedskew_server.coordinator.metrics import Counters
 from fedskew_server.federation.calls import MissCause, miss_text
@@ -63,7 +65,7 @@ class Runner:
     def submit(self, spec: JobSpec) -> Job:
         check_spec(spec)
         if spec.uploaded_weights:
-            self._uploads.path(spec.uploaded_weights)
+            self._weights_file(spec.uploaded_weights)
         job = self._store.add(spec)
         self._wake.set()
         return job
@@ -82,6 +84,10 @@ class Runner:
             raise Conflict(f"Job {job_id} is {state}. Only failed or cancelled jobs are resumed.")
         self._wake.set()
         return self._store.job(job_id)
+
+    def _weights_file(self, name: str) -> Path:
+        """Of an upload, or the model of an earlier job."""
+        return self._store.model_file(name, None) if is_job_id(name) else self._uploads.path(name)
 
     def _work(self) -> None:
         while not self._stopping.is_set():
@@ -143,7 +149,8 @@ class Runner:
             self._store.record(job.id, "waiting", {"message": message})
 
         self._reserve.write_bytes(bytes(_RESERVE_BYTES))
-        start = self._uploads.load(job.spec.uploaded_weights) if job.spec.uploaded_weights else None
+        weights = job.spec.uploaded_weights
+        start = SavedModel.load(self._weights_file(weights)) if weights else None
         assignment = Assignment(job.id, self._store.checkpoint(job.id), start)
         how = "resumed" if assignment.checkpoint else "started"
         record(Event(how, how.capitalize(), {"kind": job.spec.kind}))

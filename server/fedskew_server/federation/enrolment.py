@@ -13,11 +13,12 @@ from fedskew_common.queries.introduction import Describe, DescribeData, Descript
 from fedskew_common.queries.labels import SumLabels
 from fedskew_common.queries.models import ListFrozen
 from fedskew_common.stats.scaling import Scaling
+from fedskew_common.task.fitting import breakdown_problem, misfit
 from fedskew_common.task.schema import Task
 from fedskew_common.task.targets import DEFAULT_TARGET
 from fedskew_server.federation.calls import Call, list_reasons, upgrade_to
 from fedskew_server.federation.federation import Federation
-from fedskew_server.federation.roster import NO_MODEL, Enrolled, Roster, differing_keys
+from fedskew_server.federation.roster import NO_MODEL, Enrolled, Roster, differing_keys, task_hash
 from fedskew_server.federation.sums import Sums
 from fedskew_server.jobs.spec import TREES, ModelSpec
 
@@ -43,6 +44,39 @@ def enrol_for_model(federation: Federation, job: str, spec: ModelSpec, least: in
     return _without_frozen(federation, roster, derive_seed(spec.seed, "model"))
 
 
+def enrol_to_fit(federation: Federation, job: str, task: Task, by: str | None = None) -> Roster:
+    """For a saved model. Its task binds, and each site's own has only to fit it.
+
+    `by` is a column of categories that some site must have.
+    """
+    request, least = (
+        DescribeData(setup=Setup(job=job, model=NO_MODEL)),
+        federation.patience.min_clients or 1,
+    )
+    processes: dict[str, str] = {}
+    names, described = federation.insist(
+        partial(_first_round, federation, request, least, processes)
+    )
+    for name, outline in list(described.items()):
+        if reason := misfit(outline.task, task):
+            federation.leave_out(name, reason)
+            del described[name]
+    _require_enough(federation, names, described, least)
+    problems = [by and breakdown_problem(outline.task, by) for outline in described.values()]
+    if all(problems):
+        raise JobError(problems[0])
+    sites = {}
+    for name, outline in described.items():
+        # It is of the site's own classes, and says nothing of any others.
+        known = outline.concentration if outline.task.outputs == task.outputs else None
+        own = {"own_task": task_hash(outline.task), "concentration": known}
+        sites[name] = Enrolled.of(outline).model_copy(update=own)
+    versions = _commonest([d.versions for d in described.values()]) | {"fedskew": __version__}
+    roster = Roster(sites=sites, setup=request.setup, task=task, versions=versions, warnings=[])
+    roster.bind(federation, processes)
+    return roster
+
+
 def label_scaling(sums: Sums) -> Scaling | None:
     """None where every site withheld its sums."""
     totals = sums.total()
@@ -53,12 +87,9 @@ def _enrol(federation: Federation, request: DescribeData, least: int) -> Roster:
     least = max(least, federation.patience.min_clients or 0)
     federation.bind({})  # An earlier phase of the job may have enrolled them.
     processes: dict[str, str] = {}
-
-    def first_round() -> tuple[list[str], dict[str, Outline]]:
-        names = federation.gather(least)
-        return names, _describe(federation, names, request, least, processes)
-
-    names, described = federation.insist(first_round)
+    names, described = federation.insist(
+        partial(_first_round, federation, request, least, processes)
+    )
     warnings = []
     counts = Counter(len(d.task.classes) for d in described.values() if d.task.numbered)
     if len(counts) > 1:
@@ -70,12 +101,7 @@ def _enrol(federation: Federation, request: DescribeData, least: int) -> Roster:
         if counts[max(counts)] == 1:
             warnings.append(f"Only one client holds class {max(counts) - 1}. Is that intended?")
     task, model, layout = _agree(federation, names, described)
-    least = max(least, federation.quorum_of(len(names)))
-    if len(described) < least:
-        raise JobError(
-            f"Only {len(described)} of {len(names)} clients can take part, and {least} must"
-            f" ({list_reasons(federation.missing)}). Mend those, or start a job that needs fewer."
-        )
+    _require_enough(federation, names, described, least)
     sums = [d.column_sums for d in described.values() if d.column_sums]
     scaling = Scaling.pooled(sums) if sums else None
     versions = _commonest([d.versions for d in described.values()])
@@ -94,6 +120,24 @@ def _enrol(federation: Federation, request: DescribeData, least: int) -> Roster:
     )
     roster.bind(federation, processes)
     return roster
+
+
+def _first_round(
+    federation: Federation, request: DescribeData, least: int, processes: dict[str, str]
+) -> tuple[list[str], dict[str, Outline]]:
+    names = federation.gather(least)
+    return names, _describe(federation, names, request, least, processes)
+
+
+def _require_enough(
+    federation: Federation, names: list[str], described: dict[str, Outline], least: int
+) -> None:
+    least = max(least, federation.quorum_of(len(names)))
+    if len(described) < least:
+        raise JobError(
+            f"Only {len(described)} of {len(names)} clients can take part, and {least} must"
+            f" ({list_reasons(federation.missing)}). Mend those, or start a job that needs fewer."
+        )
 
 
 def _agree(

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from functools import partial
 from typing import Any
 
-from fedskew_common.base.schema import Schema
+from fedskew_common.base.schema import Schema, added
 from fedskew_common.models.state import State
 from fedskew_common.models.weights import Layout, ModelCard, Weights
 from fedskew_common.queries.base import Setup
@@ -32,6 +32,8 @@ class Enrolled(Member):
     """None for a site that is too old to give one."""
     sums: tuple[str, str] | None = None
     """Hashes of which column sums it gave, and of their values."""
+    own_task: str | None = added(None)
+    """A hash of it, where the job's task is a saved model's, which the site's only has to fit."""
 
     @classmethod
     def of(cls, outline: Outline) -> "Enrolled":
@@ -66,6 +68,10 @@ def _hashes(sums: ColumnSums | None) -> tuple[str, str] | None:
     return given, held
 
 
+def task_hash(task: Task) -> str:
+    return hashlib.sha256(task.model_dump_json().encode()).hexdigest()[:16]
+
+
 def differing_keys(task: Task, other: Task) -> str:
     return ", ".join(key for key in Task.model_fields if getattr(task, key) != getattr(other, key))
 
@@ -88,6 +94,11 @@ class Roster(Schema):
     versions: dict[str, str]
     warnings: list[str]
 
+    @property
+    def model_task(self) -> Task | None:
+        """The job's task, where the sites' own may differ from it."""
+        return self.task if any(site.own_task for site in self.sites.values()) else None
+
     def card(self) -> ModelCard:
         return self.setup.card(self.setup.model, self.task)
 
@@ -104,7 +115,9 @@ class Roster(Schema):
         )
 
     def _changed(self, site: Enrolled, now: Outline) -> str | None:
-        if keys := differing_keys(now.task, self.task):
+        if site.own_task and site.own_task != task_hash(now.task):
+            what = "task has changed"
+        elif not site.own_task and (keys := differing_keys(now.task, self.task)):
             what = f"task has changed in {keys}"
         elif not site.has_rows_of(Enrolled.of(now)):
             what = "shard has changed"
@@ -131,7 +144,7 @@ class Roster(Schema):
         self, client: str, request: Evaluate | ScoreConstant, arrays: Mapping[str, Weights] = {}
     ) -> Call:
         site = self.sites[client]
-        part = request.part if isinstance(request, Evaluate) else "test"
+        part = request.part
         rows = site.train_rows * (part != "test") + site.test_rows * (part in ("test", "all"))
         some_of_them = isinstance(request, Evaluate) and request.holdout and part != "test"
 
@@ -147,7 +160,7 @@ class Roster(Schema):
                 raise ValueError("its label sums do not fit the task")
             _check_rows(max(reply.sums.count), site.train_rows, some_of_them=True)
 
-        request = SumLabels(setup=self.setup)
+        request = SumLabels(setup=self.setup, as_in=self.model_task)
         return {name: Call(request, check=partial(check, self.sites[name])) for name in clients}
 
     def checkpoint(self, state: State, federation: Federation) -> State:

@@ -25,6 +25,7 @@ class Typed:
     """How a setting is typed, where that is not just its name and its value."""
 
     flag: str | None = None
+    """Or, for a setting that must be given, the name of its argument."""
     metavar: str | None = None
     help: str | None = None
     read: Callable[[Any], Any] = lambda typed: typed
@@ -43,6 +44,8 @@ class JobSpec(Patience):
     least_clients: ClassVar[int] = 1
     has_rounds: ClassVar[bool] = False
     """Whether its rounds can be set beside another job's."""
+    uploads: ClassVar[str | None] = None
+    """The setting that names weights. A command or the API takes a file there, and uploads it."""
 
     if TYPE_CHECKING:
         # As a field here it would move in the JSON, which identifies comparable measurements.
@@ -50,7 +53,7 @@ class JobSpec(Patience):
 
     @property
     def uploaded_weights(self) -> str | None:
-        return None
+        return getattr(self, self.uploads) if self.uploads else None
 
     @property
     def needs_torch(self) -> bool:
@@ -61,6 +64,11 @@ class JobSpec(Patience):
     def label(self) -> str:
         """In a list of jobs."""
         return self.title
+
+    @classmethod
+    def uses_saved_model(cls) -> bool:
+        """Whether its weights are a model that a job saved, and not just a place to start."""
+        return bool(cls.uploads and cls.model_fields[cls.uploads].is_required())
 
     @classmethod
     def settings(cls) -> dict[str, FieldInfo]:
@@ -82,7 +90,21 @@ class PositiveSpec(JobSpec):
     """The class that odds, AUROC and calibration speak of; by default the task's last."""
 
 
+class ScoringSpec(PositiveSpec):
+    """Of a job that ends by scoring a model."""
+
+    threshold: float = added(0.5, gt=0, lt=1)
+    """With two classes, the risk from which a row counts as positive, for sensitivity and
+    specificity."""
+    by: Annotated[
+        Annotated[str, Field(min_length=1, max_length=200)] | None, Typed(metavar="COLUMN")
+    ] = added(None, title="Break down by")
+    """A column of categories, such as sex. Each category is also scored by itself."""
+
+
 class ModelSpec(LocalTraining, PositiveSpec):
+    uploads = "start"
+
     seed: int = Field(0, ge=0, lt=2**53)
     """The same seed gives the same result."""
     model: Word = "auto"
@@ -93,10 +115,6 @@ class ModelSpec(LocalTraining, PositiveSpec):
         Typed(metavar="WEIGHTS", help="Starting weights: a safetensors file or a hub's name."),
     ] = Field(None, title="Starting weights")
     """The id of uploaded starting weights."""
-
-    @property
-    def uploaded_weights(self) -> str | None:
-        return self.start
 
     @property
     def needs_torch(self) -> bool:
@@ -112,6 +130,10 @@ def typed(field: FieldInfo) -> Typed:
 
 def described(field: FieldInfo) -> str:
     return " ".join((field.description or "").split())
+
+
+def default_of(field: FieldInfo) -> Any:
+    return None if field.is_required() else field.default
 
 
 def takes_pairs(field: FieldInfo) -> bool:

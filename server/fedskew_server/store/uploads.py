@@ -9,7 +9,6 @@ from safetensors import SafetensorError, safe_open
 
 from fedskew_common.base.errors import InputError
 from fedskew_common.base.files import replacing
-from fedskew_common.models.weights import SavedModel
 from fedskew_server.store.database import NotFound
 
 
@@ -42,6 +41,3 @@ class Uploads:
                 f"No weights {weights_id} were uploaded. POST them to /v1/weights first."
             )
         return path
-
-    def load(self, weights_id: str) -> SavedModel:
-        return SavedModel.load(self.path(weights_id))

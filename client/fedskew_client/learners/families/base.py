@@ -30,6 +30,8 @@ class Family(ABC):
     """Whose rows these are, for a model that treats its sites differently."""
     frozen_seed: int | None = None
     """From which a network builds the tensors that never train, where `weights` lacks them."""
+    threads: int | None = None
+    """A site's own number, with which its results repeat. None leaves the process as it is."""
 
     @abstractmethod
     def outputs(self, rows: Rows) -> Floats:

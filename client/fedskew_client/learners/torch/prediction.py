@@ -11,7 +11,7 @@ from torch import nn
 from fedskew_client.data.shard import Rows
 from fedskew_client.learners.families.base import Family
 from fedskew_client.learners.torch.batches import Inputs
-from fedskew_client.learners.torch.devices import choose_device
+from fedskew_client.learners.torch.devices import choose_device, make_repeatable
 from fedskew_client.learners.torch.failures import explained
 from fedskew_client.learners.torch.models import build_model, frozen_names, layout_of, load_weights
 from fedskew_client.learners.torch.training import outputs_of
@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 class Network(Family):
     def outputs(self, rows: Rows) -> Floats:
         device = choose_device(self.device)
+        if self.threads:
+            make_repeatable(self.threads)
         # Building a model seeds torch, which must not disturb the caller's own draws.
         with torch.random.fork_rng(devices=[]):
             model = self._built().to(device)

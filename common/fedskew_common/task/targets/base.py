@@ -85,8 +85,8 @@ class Target(ABC):
     """The release that a site needs."""
     scores: ClassVar[tuple[Score, ...]]
     """The first is the main one: it travels in a measurement, and stands in headlines."""
-    goals: ClassVar[tuple[str, ...]] = ()
-    """Those besides the main score that a recommendation can go by."""
+    detail_scores: ClassVar[tuple[Score, ...]] = ()
+    """Those that only the details of a finished model give."""
     skill: ClassVar[Score]
     """One that has a `chance`, to tell whether a traveling model learned anything."""
     table_model: ClassVar[str] = "mlp"
@@ -242,6 +242,13 @@ class Target(ABC):
         """Like `score`, with all standard errors that may leave. `focus` asks for the details."""
         return Assessment(**self.score(y, outputs, groups, scaling).model_dump())
 
+    def has_details(self, scores: Assessment) -> bool:
+        return True
+
+    def units_behind(self, score: Score, scores: Assessment) -> float:
+        """How many independent rows a score rests on."""
+        return scores.units or scores.rows
+
     def positive(self, wish: str | None) -> str | None:
         """The class that odds, AUROC and calibration speak of, as the task spells it."""
         if wish is not None:
@@ -289,8 +296,7 @@ class Target(ABC):
 
     @classmethod
     def racing_scores(cls) -> dict[str, Score]:
-        chosen = [cls.scores[0], *(s for s in cls.scores if s.name in cls.goals), cls.worst()]
-        return {score.name: score for score in chosen}
+        return {score.name: score for score in (*cls.scores, cls.worst())}
 
     @abstractmethod
     def knows_nothing(self, labels: Scaling) -> tuple[list[float], str]:

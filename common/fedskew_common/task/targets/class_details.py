@@ -8,11 +8,13 @@ from scipy.special import expit, logit
 from fedskew_common.stats import risks
 from fedskew_common.stats.arrays import Floats, Integers, Mask, ratio
 from fedskew_common.stats.errors import error_of_sum
+from fedskew_common.stats.recall import balanced_accuracy_error
 from fedskew_common.stats.risk_bins import bounded, cells_of
 from fedskew_common.stats.small_cells import too_small
 from fedskew_common.task.assessment import Assessment, Focus
-from fedskew_common.task.scores import Score
+from fedskew_common.task.scores import Score, Scores
 
+POOLED_AUROC = Score("pooled_auroc", "pooled AUROC", high=1, chance=0.5)
 OBSERVED = Score("observed", "observed share", high=1, percent=True)
 EXPECTED = Score("expected", "mean predicted risk", high=1, percent=True)
 BRIER = Score("brier", "Brier score", sign=-1, high=1)
@@ -33,8 +35,10 @@ def answer_influences(truth: Integers, predicted: Integers) -> dict[str, Floats]
     )
     recall, both = ratio(correct, held), held + answered
     f1_share = ratio(2 * correct, both**2)
+    # A small class's rows lie too near their own recall, and a lone row could have gone either way.
+    off_recall = (right - recall[truth]) / np.sqrt(held * np.maximum(held - 1, 1))[truth]
     influences = {
-        "balanced_accuracy": (right - recall[truth]) / held[truth] / np.count_nonzero(held),
+        "balanced_accuracy": np.where(held[truth] > 1, off_recall, 0.5) / np.count_nonzero(held),
         "f1": (2 * right / both[truth] - f1_share[truth] - f1_share[predicted])
         / np.count_nonzero(both),
     }
@@ -48,12 +52,10 @@ def answer_influences(truth: Integers, predicted: Integers) -> dict[str, Floats]
 def with_risks(
     scores: Assessment, event: Mask, log_odds: Floats, groups: Integers | None, focus: Focus
 ) -> Assessment:
-    """With the scores of the predicted risks, unless either class has too few rows to tell of."""
+    """With the scores of the predicted risks. Neither class has too few rows to tell of."""
     log_odds, values = bounded(log_odds), scores.model_dump()
-    found = {"auroc": risks.auroc(event, log_odds)}
-    if not too_small(np.bincount(event, minlength=2), focus.min_cell).any():
-        found |= _risk_scores(event, log_odds, focus)
-        values["cells"] = [cells_of(log_odds[rows], focus.min_cell) for rows in (~event, event)]
+    found = {"auroc": risks.auroc(event, log_odds)} | _risk_scores(event, log_odds, focus)
+    values["cells"] = [cells_of(log_odds[rows], focus.min_cell) for rows in (~event, event)]
     errors, effects = dict(scores.errors), {}
     for name, score in found.items():
         if score:
@@ -78,3 +80,26 @@ def _risk_scores(event: Mask, log_odds: Floats, focus: Focus) -> dict[str, risks
         if focus.rates and not small:
             found[score.name] = risks.mean_of(right.astype(np.float64), among)
     return found
+
+
+def approximate_errors(
+    scores: Scores, classes: int, concentration: float | None
+) -> dict[str, float]:
+    """By row, for a server that knows how uneven a site's classes are, but not their counts."""
+    rows, errors = scores.rows, {}
+    for name in ("balanced_accuracy", "f1"):
+        if (value := getattr(scores, name)) is not None:
+            errors[name] = balanced_accuracy_error(value, rows, classes, concentration)
+    if scores.kappa is not None and scores.accuracy is not None:
+        # Cohen's (1960). At a kappa of 1, only the classes tell how much room chance leaves.
+        squares = (1 + (classes - 1) * (concentration or 0)) / classes
+        room = (1 - scores.accuracy) / (1 - scores.kappa) if scores.kappa < 1 else 1 - squares
+        level = (rows * scores.accuracy + 0.5) / (rows + 1)
+        errors["kappa"] = math.sqrt(level * (1 - level) / rows) / max(room, 1 / rows)
+    if scores.auroc is not None and concentration is not None:
+        # Hanley and McNeil's (1982), with the two classes alike as in Newcombe (2006).
+        rarer = max(rows * (1 - math.sqrt(concentration)) / 2, 1)
+        area = (rarer * scores.auroc + 0.5) / (rarer + 1)
+        shared = (rows / 2 - 1) * ((1 - area) / (2 - area) + area / (1 + area))
+        errors["auroc"] = math.sqrt(area * (1 - area) * (1 + shared) / rarer / max(rows - rarer, 1))
+    return errors

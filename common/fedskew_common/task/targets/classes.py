@@ -13,7 +13,6 @@ from fedskew_common.base.text import fold, listed, require_distinct, spellings
 from fedskew_common.queries.training import LocalTraining
 from fedskew_common.stats.arrays import Floats, Integers, Mask
 from fedskew_common.stats.errors import error_of_mean, error_of_sum
-from fedskew_common.stats.recall import balanced_accuracy_error
 from fedskew_common.stats.scaling import ColumnSums, Scaling
 from fedskew_common.stats.skew.accuracies.comparison import Accuracies
 from fedskew_common.stats.skew.accuracies.evidence import Evidence, Reported
@@ -26,7 +25,13 @@ from fedskew_common.task.assessment import Assessment, Focus
 from fedskew_common.task.disclosures import CLASS_COUNTS, SCORE_COUNTS
 from fedskew_common.task.scores import Score, Scores
 from fedskew_common.task.targets.base import Aliases, Cells, Labels, Target, Vocabulary
-from fedskew_common.task.targets.class_details import RISK_SCORES, answer_influences, with_risks
+from fedskew_common.task.targets.class_details import (
+    POOLED_AUROC,
+    RISK_SCORES,
+    answer_influences,
+    approximate_errors,
+    with_risks,
+)
 from fedskew_common.task.targets.class_labels import (
     MAX_CLASSES,
     array_numbers,
@@ -44,10 +49,13 @@ if TYPE_CHECKING:
 
 class _Accuracy(Score):
     def variance_of_total(self, scores: Scores) -> float:
+        if self.name in scores.errors:
+            return super().variance_of_total(scores)
         level = (scores.rows * (scores.accuracy or 0) + 0.5) / (scores.rows + 1)
         return scores.rows * level * (1 - level)
 
 
+ACCURACY = _Accuracy("accuracy", "accuracy", high=1, percent=True)
 KAPPA = Score("kappa", "kappa", low=-1, high=1, chance=0)
 
 
@@ -55,20 +63,20 @@ class Classes(Target):
     name = "class"
     since = "0.1.0"
     scores = (
-        _Accuracy("accuracy", "accuracy", high=1, percent=True),
+        ACCURACY,
         Score("balanced_accuracy", "balanced accuracy", high=1, percent=True),
         Score("f1", "macro F1", high=1),
         KAPPA,
         Score("auroc", "AUROC", high=1, chance=0.5),
     )
-    goals = ("balanced_accuracy",)
+    detail_scores = (POOLED_AUROC, *RISK_SCORES)
     skill = KAPPA
     scaled = False
     sums_disclose = CLASS_COUNTS
     scores_show_labels = False
     travels_to_all_rows = False
     details_disclose = SCORE_COUNTS
-    details_give = "the intervals of most scores, and with two classes the curves and calibration"
+    details_give = "exact intervals, and with two classes the curves and the scores of risks"
 
     def check(self) -> None:
         task = self.task
@@ -201,16 +209,28 @@ class Classes(Target):
         scaling: Scaling | None,
         focus: Focus | None,
     ) -> Assessment:
+        loss = np.clip(-log_softmax(outputs, axis=1)[np.arange(len(y)), y].mean(), 0, 1e39)
+        scores = Assessment(**self.score(y, outputs, groups, scaling).model_dump() | {"loss": loss})
+        if focus is None or (self.width == 2 and too_small(np.bincount(y), focus.min_cell).any()):
+            return scores
         predicted = outputs.argmax(axis=1)
         errors = {"accuracy": error_of_mean((predicted == y).astype(np.float64), groups)}
-        for name, influence in answer_influences(y, predicted).items() if focus else []:
+        for name, influence in answer_influences(y, predicted).items():
             errors[name] = error_of_sum(influence, groups)
-        loss = np.clip(-log_softmax(outputs, axis=1)[np.arange(len(y)), y].mean(), 0, 1e39)
-        known = self.score(y, outputs, groups, scaling).model_dump()
-        scores = Assessment(**known | {"errors": errors, "loss": loss})
-        if focus is None or self.width != 2:
+        scores = scores.model_copy(update={"errors": errors})
+        if self.width != 2:
             return scores
         return with_risks(scores, *self._risks(y, outputs, focus), groups, focus)
+
+    def has_details(self, scores: Assessment) -> bool:
+        return bool(scores.errors)
+
+    def units_behind(self, score: Score, scores: Assessment) -> float:
+        """All but accuracy are as unsure as the rarest class leaves them."""
+        share = 1 / self.width
+        if scores.cells:
+            share = min(sum(cell[0] for cell in side) for side in scores.cells) / scores.rows
+        return max(super().units_behind(score, scores) * (1 if score is ACCURACY else share), 1)
 
     def _risks(self, y: Labels, outputs: Floats, focus: Focus) -> tuple[Mask, Floats]:
         """Which rows are of the positive class, and the log odds that the model gives it."""
@@ -237,16 +257,14 @@ class Classes(Target):
         return np.asarray(2 * y + (self._risks(y, outputs, focus)[1] >= logit(focus.threshold)))
 
     def with_errors(self, scores: Scores, site: Sample) -> Scores:
-        """The exact error of balanced accuracy would give the site's class counts away."""
-        if (value := scores.balanced_accuracy) is None:
-            return scores
-        error = balanced_accuracy_error(value, scores.rows, self.width, site.concentration)
-        return scores.model_copy(update={"errors": {"balanced_accuracy": error}})
+        """The exact errors of most scores would give the site's class counts away."""
+        errors = approximate_errors(scores, self.width, site.concentration)
+        return scores.model_copy(update={"errors": errors | scores.errors})
 
     def check_scores(self, scores: Scores) -> None:
         if scores.accuracy is None:
             raise ValueError("it gives no accuracy")
-        for score in RISK_SCORES:
+        for score in self.detail_scores:
             score.check(scores)
 
     def knows_nothing(self, labels: Scaling) -> tuple[list[float], str]:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedskew_common.base.text import significant
-from fedskew_common.stats.arrays import Floats, Integers
+from fedskew_common.stats.arrays import Floats, Integers, ratio
 from fedskew_common.stats.errors import error_of_mean, error_of_sum
 from fedskew_common.stats.scaling import Scaling
 from fedskew_common.stats.trees.losses import Loss, SquaredError
@@ -18,6 +18,8 @@ from fedskew_common.task.targets.base import Labels, Target
 if TYPE_CHECKING:
     from fedskew_common.models.graph import Graph
 
+_LABEL_KEYS = ("mean", "sd", "mean_error", "spread_error")
+
 
 class _RootMeanSquare(Score):
     def pooled(self, sites: Iterable[Scores]) -> float | None:
@@ -25,12 +27,19 @@ class _RootMeanSquare(Score):
         rows = sum(site.rows for site, _ in given)
         return math.sqrt(sum(site.rows * v**2 for site, v in given) / rows) if rows else None
 
+    def variance(self, sites: Iterable[Scores]) -> float:
+        given = self.given(sites)
+        if not (pooled := self.pooled(site for site, _ in given)):
+            return 0
+        totals = sum(self.variance_of_total(site) * value**2 for site, value in given if value)
+        return totals / (pooled * sum(site.rows for site, _ in given)) ** 2
+
 
 class _Explained(Score):
     def pooled(self, sites: Iterable[Scores]) -> float | None:
         """As on the pooled rows, whose spread includes the differences between sites."""
         given = RMSE.given(sites)
-        if not given or any(site.labels.keys() != {"mean", "sd"} for site, _ in given):
+        if not given or any({"mean", "sd"} - site.labels.keys() for site, _ in given):
             return None
         rows, means, deviations, errors = np.array(
             [(site.rows, site.labels["mean"], site.labels["sd"], rmse) for site, rmse in given]
@@ -39,6 +48,30 @@ class _Explained(Score):
             return None
         spread = rows @ (deviations**2 + (means - np.average(means, weights=rows)) ** 2)
         return float(1 - rows @ errors**2 / spread)
+
+    def variance(self, sites: Iterable[Scores]) -> float:
+        """By the delta method. A site's mean label is taken as unrelated to its squared errors."""
+        known = [site for site, _ in RMSE.given(sites)]
+        if len(known) == 1:
+            return super().variance(known)
+        if (value := self.pooled(known)) is None or any(
+            {*_LABEL_KEYS} - s.labels.keys() for s in known
+        ):
+            return math.inf
+        rows = np.array([site.rows for site in known])
+        mean, sd, mean_error, spread_error = np.array(
+            [[site.labels[key] for key in _LABEL_KEYS] for site in known]
+        ).T
+        rmse, rmse_error, r2_error = np.array(
+            [(RMSE.of(s), s.errors.get("rmse", 0), s.errors.get("r2", 0)) for s in known]
+        ).T
+        # A site's own three errors tell how its squared misses and its spread vary together.
+        misses, own = (2 * rmse * rmse_error) ** 2, ratio(rmse**2, sd**2)
+        together = ratio(misses + (own * spread_error) ** 2 - (r2_error * sd**2) ** 2, 2 * own)
+        left, apart = 1 - value, mean - np.average(mean, weights=rows)
+        each = misses - 2 * left * together * (sd > 0) + (left * spread_error) ** 2
+        each = each.clip(0) + (2 * left * apart * mean_error) ** 2
+        return float(rows**2 @ each / (rows @ (sd**2 + apart**2)) ** 2)
 
 
 MAE = Score("mae", "MAE", sign=-1)
@@ -49,7 +82,6 @@ R2 = _Explained("r2", "R squared", low=-math.inf, high=1, chance=0)
 class Number(Target):
     name = "number"
     scores = (MAE, RMSE, R2)
-    goals = ("rmse",)
     skill = R2
 
     def score(
@@ -70,7 +102,12 @@ class Number(Target):
         return Scores(
             rows=len(y),
             errors=errors,
-            labels={"mean": y.mean() if spread.any() else y[0], "sd": math.sqrt(spread.mean())},
+            labels={
+                "mean": y.mean() if spread.any() else y[0],
+                "sd": math.sqrt(spread.mean()),
+                "mean_error": error_of_mean(y, groups),
+                "spread_error": error_of_mean(spread, groups),
+            },
             mae=np.abs(misses).mean(),
             rmse=rmse,
             r2=r2,

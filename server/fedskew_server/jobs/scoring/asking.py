@@ -25,6 +25,8 @@ class Scored:
     over the sites that gave them."""
     notes: list[str] = field(default_factory=list)
     """What was skipped at which sites, and the line that would allow it."""
+    detailed: list[str] = field(default_factory=list)
+    """The sites that answered a request for details."""
 
 
 def score_model(
@@ -37,13 +39,15 @@ def score_model(
     least: int | None = None,
     optional: bool = False,
     details: bool = True,
+    only_more: bool = False,
     **asked: Any,
 ) -> Scored:
     """At `clients`, by default all. `asked` are keys of `ScoreModel`, like `part` and `complete`.
 
     `arrays` gives each client array records of its own in place of the model's weights. `least` and
     `optional` are as for `federation.ask`, so wrap a call that must succeed in `federation.insist`.
-    Without `details`, only the scores are asked for, as early stopping needs.
+    Without `details`, only the scores are asked for, as early stopping needs. With `only_more`, a
+    site that would give no more than those is not asked.
     """
     assert model.card
     names, by = sorted(roster.sites if clients is None else clients), asked.pop("by", None)
@@ -60,6 +64,8 @@ def score_model(
             by=None if name in whole else by,
             **asked,
         )
+        if only_more and not (request.details or request.by):
+            continue
         sent = {"model": model.weights} if arrays is None else arrays[name]
         calls[name] = Call(request, sent, check=partial(_check, request, roster.sites[name]))
     by_client: dict[str, Assessment] = {}
@@ -69,7 +75,8 @@ def score_model(
         return {"": Term(calls[answer.client].request.terms(answer.body))}
 
     sums = federation.sum(calls, least, optional=optional, terms=terms)
-    return Scored(by_client, sums.total(), [*plain_note, *whole_note])
+    detailed = [name for name in by_client if needed and name not in plain]
+    return Scored(by_client, sums.total(), [*plain_note, *whole_note], detailed)
 
 
 def _closed(

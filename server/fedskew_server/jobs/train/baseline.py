@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
+from typing import Literal
 
 from fedskew_common.base.text import in_words
 from fedskew_common.queries.labels import ScoreConstant
@@ -16,9 +18,18 @@ from fedskew_server.jobs.train.result import Baseline
 CLEAR_LEAD = 2
 """Standard errors."""
 
+_AFTER_TRAINING = (
+    "The inputs may say little about the label, or the test rows may be too few to tell. The"
+    " training may also need more rounds, or a strategy for sites that differ (--strategy auto)."
+)
+
 
 def against_baseline(
-    federation: Federation, roster: Roster, trained: Mapping[str, Scores]
+    federation: Federation,
+    roster: Roster,
+    trained: Mapping[str, Scores],
+    part: Literal["test", "all"] = "test",
+    advice: str = _AFTER_TRAINING,
 ) -> tuple[Baseline, list[str]]:
     """The baseline at the clients that scored the model, and a warning unless that beats it."""
     target = roster.task.labels
@@ -28,11 +39,12 @@ def against_baseline(
         return Baseline(), []
     note, found = _obstacle(federation, target, clients), None
     if note is None:
-        found = _scored(federation, roster, clients)
+        found = _scored(federation, roster, clients, part)
         note = None if found else "Not every client scored the model that knows nothing."
     if found is None:
         samples = roster.samples()
-        found = target.estimated_baseline([samples[name] for name in clients])
+        scored = [replace(samples[name], test_rows=trained[name].rows) for name in clients]
+        found = target.estimated_baseline(scored)
     if found is None:
         return Baseline(note=note), []
     baseline = Baseline(**target.pooled(found[0]), model=found[1], note=note)
@@ -44,9 +56,7 @@ def against_baseline(
     return baseline, [
         f"The model {verdict} one that knows nothing: its {main.title} is {main.show(own)}, give or"
         f" take {main.show(CLEAR_LEAD * error)}, and {baseline.model}, gives {main.show(blind)}."
-        " The inputs may say little about the label, or the test rows may be too few to tell. The"
-        " training may also need more rounds, or a strategy for sites that differ"
-        " (--strategy auto)."
+        f" {advice}"
     ]
 
 
@@ -66,14 +76,16 @@ def _obstacle(federation: Federation, target: Target, clients: list[str]) -> str
 
 
 def _scored(
-    federation: Federation, roster: Roster, clients: list[str]
+    federation: Federation, roster: Roster, clients: list[str], part: Literal["test", "all"]
 ) -> tuple[list[Scores], str] | None:
     labels = roster.setup.label_scaling
     labels = labels or label_scaling(federation.sum(roster.label_calls(clients), optional=True))
     if labels is None or not (roster.task.labels.scaled or any(labels.mean)):
         return None
     outputs, words = roster.task.labels.knows_nothing(labels)
-    request = ScoreConstant(setup=roster.setup, outputs=outputs)
+    scaling = labels if roster.task.labels.scaled else None
+    setup = roster.setup.model_copy(update={"label_scaling": scaling})
+    request = ScoreConstant(setup=setup, outputs=outputs, part=part, as_in=roster.model_task)
     calls = {name: roster.scoring(name, request) for name in clients}
     scores = [answer.body for answer in federation.ask(calls, optional=True)]
     return (scores, words) if len(scores) == len(clients) else None

@@ -13,7 +13,8 @@ from fedskew_common.task.targets import DEFAULT_TARGET, find_target
 from fedskew_common.task.targets.base import Target
 from fedskew_server.jobs.kind import Timeline
 from fedskew_server.jobs.recommend.blocks import racing, recommendation_sections
-from fedskew_server.jobs.train.result import Round, TrainResult
+from fedskew_server.jobs.scoring.blocks import scoring_sections
+from fedskew_server.jobs.train.result import Baseline, Round, TrainResult
 from fedskew_server.jobs.train.trees.blocks import stopping, tree_sections
 from fedskew_server.pages.blocks import (
     COLOURS,
@@ -44,21 +45,29 @@ def training_sections(result: TrainResult) -> list[Section]:
     method = f"boosted trees of depth {result.params['depth']}" if result.trees else method
     after = f"after {rounds} round{'s' * (rounds > 1)} of {method}"
     said = [Text(f"{main.heading} {main.show(main.of(result))} {after}.", "lead")]
-    if baseline.model:
-        scores = [
-            (s.title, s.of(baseline), s) for s in target.scores if s.chance is None or s is main
-        ]
-        gives = in_words([f"{title} {s.show(v)}" for title, v, s in scores[:2] if v is not None])
-        said.append(Text(f"For comparison, {baseline.model}, gives {gives}."))
-    said += [stopping(result.trees)] if result.trees else []
-    headline.blocks[:0] = said + ([Text(baseline.note, "note")] if baseline.note else [])
+    said += baseline_texts(target, baseline)
+    headline.blocks[:0] = said + ([stopping(result.trees)] if result.trees else [])
     clients.blocks.extend(_models(result))
     if result.download_bytes:
         up, down = decimal(result.upload_bytes), decimal(result.download_bytes)
         sent = "histograms" if result.trees else "weights"
         clients.blocks.append(Text(f"The sites sent {up} of {sent}, and received {down}.", "note"))
     recommended = recommendation_sections(result.recommendation) if result.recommendation else []
-    return [headline, clients, *(tree_sections(result.trees) if result.trees else []), *recommended]
+    leading = next((s for s in target.scores if s.name == result.settings.score), main)
+    scores = scoring_sections(target, result, result.settings, leading)
+    trees = tree_sections(result.trees) if result.trees else []
+    return [headline, *scores, clients, *trees, *recommended]
+
+
+def baseline_texts(target: type[Target], baseline: Baseline) -> list[Text]:
+    texts, main = [], target.scores[0]
+    if baseline.model:
+        scores = [
+            (s.title, s.of(baseline), s) for s in target.scores if s.chance is None or s is main
+        ]
+        gives = in_words([f"{title} {s.show(v)}" for title, v, s in scores[:2] if v is not None])
+        texts.append(Text(f"For comparison, {baseline.model}, gives {gives}."))
+    return texts + ([Text(baseline.note, "note")] if baseline.note else [])
 
 
 def rounds_so_far(timeline: Timeline) -> list[Section]:

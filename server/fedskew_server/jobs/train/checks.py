@@ -1,6 +1,7 @@
 """What the schemas of a training's and a recommendation's settings cannot see."""
 
 from fedskew_common.base.errors import InputError, JobError
+from fedskew_common.task.fitting import breakdown_problem
 from fedskew_common.task.schema import Task
 from fedskew_common.task.scores import Score
 from fedskew_common.task.targets import all_targets
@@ -22,6 +23,14 @@ def racing_score(spec: RoundsSpec, task: Task) -> Score:
             f"The target {task.target} has no score {spec.score}. Go by one of {', '.join(scores)}."
         )
     return scores.get(spec.score, task.labels.scores[0])
+
+
+def check_scoring(spec: TrainSpec, task: Task) -> None:
+    """Before the training, so that it is not spent on a result that cannot be given."""
+    task.labels.positive(spec.positive)
+    racing_score(spec, task)
+    if spec.by and (problem := breakdown_problem(task, spec.by)):
+        raise JobError(problem)
 
 
 def check_rounds(spec: RoundsSpec) -> None:

@@ -1,6 +1,6 @@
 """What every training reports, whichever learner it used."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from fedskew_common.models.state import State
@@ -10,6 +10,8 @@ from fedskew_common.task.targets.base import Target
 from fedskew_server.federation.federation import Federation
 from fedskew_server.federation.roster import Roster
 from fedskew_server.jobs.protocol import Event
+from fedskew_server.jobs.scoring import Scored
+from fedskew_server.jobs.scoring.summary import summarise
 from fedskew_server.jobs.train.baseline import against_baseline
 from fedskew_server.jobs.train.result import Round, TrainResult
 from fedskew_server.jobs.train.spec import TrainSpec
@@ -45,9 +47,10 @@ def training_result(
     rounds: list[Round],
     by_client: Mapping[str, Scores],
     warnings: list[str],
+    score_again: Callable[..., Scored],
     **own: Any,
 ) -> TrainResult:
-    """`own` are the keys that describe the model."""
+    """`score_again` is `score_model` for the finished model, and `own` are the keys about it."""
     fields, target = roster.result_fields(job, federation), roster.task.labels
     baseline, no_better = against_baseline(federation, roster, by_client)
     unscored = [name for name, scores in by_client.items() if target.scores[0].of(scores) is None]
@@ -57,7 +60,10 @@ def training_result(
             f"Too small to score, with {target.unscored}: {', '.join(unscored)}. They train, but"
             f" the {target.scores[0].title} leaves them out."
         )
+    exact = [name for name, scores in by_client.items() if not scores.noise_scale]
+    scored = score_again(exact, optional=True, only_more=True, threshold=spec.threshold, by=spec.by)
     return TrainResult(
+        **dict(summarise(target, roster.samples(), scored, spec, by_client)),
         **fields | own,
         **target.pooled(by_client.values()),
         by_client={name: _with_every_key(scores) for name, scores in by_client.items()},

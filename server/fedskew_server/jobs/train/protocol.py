@@ -16,7 +16,9 @@ from fedskew_server.jobs.recommend.protocol import measurement_for, recommend
 from fedskew_server.jobs.recommend.result import RecommendResult
 from fedskew_server.jobs.recommend.shortlist import groups_param
 from fedskew_server.jobs.recommend.spec import RecommendSpec
+from fedskew_server.jobs.scoring import score_model
 from fedskew_server.jobs.spec import TREES
+from fedskew_server.jobs.train.checks import check_scoring
 from fedskew_server.jobs.train.outcome import round_event, training_result
 from fedskew_server.jobs.train.rounds import Run
 from fedskew_server.jobs.train.spec import RoundsSpec, TrainSpec
@@ -46,6 +48,7 @@ def train(federation: Federation, spec: TrainSpec, assignment: Assignment) -> St
 def _rounds(federation: Federation, spec: TrainSpec, assignment: Assignment) -> Steps:
     job, saved, start = assignment.job, assignment.checkpoint, assignment.start
     roster = rejoin(federation, saved) if saved else enrol_for_model(federation, "train", spec)
+    check_scoring(spec, roster.task)
     run = Run(federation, roster, spec, job, Frozen.of(federation, roster, start))
     if saved:
         run.restore(saved)
@@ -73,6 +76,9 @@ def _outcome(
         users.setdefault(strategy.model_of(run.state, client), []).append(client)
     models = {name: run.frozen.weights | run.state.arrays[name] for name in users}
     flat = {f"{name}/{key}": array for name in models for key, array in models[name].items()}
+    card = roster.card()
+    if spec.positive:  # Otherwise left out, so that 0.1.0 can open the model.
+        card = card.model_copy(update={"positive": roster.task.labels.positive(spec.positive)})
     result = training_result(
         federation,
         roster,
@@ -81,10 +87,11 @@ def _outcome(
         run.history.rounds,
         run.history.by_client,
         run.warnings(),
+        partial(score_model, federation, roster, SavedModel({}, card), **run.models_at_sites()),
         strategy=spec.strategy,
         params=strategy.params.stated(),
         model_sha256=weights_sha256(models.get("model", flat)) if models else None,
         models=users,
         site_models=strategy.site_models,
     )
-    return Outcome(result, {name: SavedModel(models[name], roster.card()) for name in models})
+    return Outcome(result, {name: SavedModel(models[name], card) for name in models})

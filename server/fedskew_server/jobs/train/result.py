@@ -7,6 +7,7 @@ from fedskew_common.queries.training import Params
 from fedskew_common.task.scores import Scores
 from fedskew_server.jobs.recommend.result import RecommendResult
 from fedskew_server.jobs.result import Report, Result
+from fedskew_server.jobs.scoring.result import Scoring
 from fedskew_server.jobs.train.spec import TrainSpec
 
 
@@ -82,7 +83,7 @@ class Boosting(Report):
     """By column, the largest share first."""
 
 
-class TrainResult(MeanScores, Result):
+class TrainResult(MeanScores, Scoring, Result):
     model_config = ConfigDict(extra="allow")
 
     strategy: str

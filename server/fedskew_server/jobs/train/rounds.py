@@ -138,6 +138,14 @@ class Run:
             found.append(f"These missed the last round, and kept no model: {', '.join(unscored)}.")
         return found
 
+    def models_at_sites(self) -> dict[str, Any]:
+        """What `score_model` needs to score each client's model once more, as in the last round."""
+        clients = self.history.by_client
+        if self.strategy.site_models:
+            return {"arrays": {client: {} for client in clients}, "kept": self._name}
+        models = {c: self.state.arrays[self.strategy.model_of(self.state, c)] for c in clients}
+        return {"arrays": {c: self.frozen.beside({"model": models[c]}, c) for c in clients}}
+
     def play_round(self) -> Round:
         number, started, past = len(self.history.rounds) + 1, time.monotonic(), self.history
         attempt = self._federation.insist(partial(self._train_enough, number))

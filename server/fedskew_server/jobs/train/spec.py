@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 
 from fedskew_common.base.schema import Word
 from fedskew_common.queries.training import Params
-from fedskew_server.jobs.spec import TREES, ModelSpec, Typed
+from fedskew_server.jobs.spec import TREES, ModelSpec, ScoringSpec, Typed
 
 TOPK_SHARE = 0.1
 BOOSTING = "boosting"
@@ -30,15 +30,16 @@ class RoundsSpec(ModelSpec):
     topk_share: float | None = Field(None, gt=0, le=0.5)
     """The share of an update's values that `topk` sends; by default 0.1."""
     score: Word = MAIN_SCORE
-    """What a recommendation goes by, such as balanced_accuracy, rmse or worst_c_index. Without
-    classes, the default stands for the target's main score."""
+    """What a recommendation goes by, which is any of the target's scores, such as auroc or rmse, or
+    the worst client's main one, as in worst_c_index. Without classes, the default stands for the
+    target's main score."""
     budget: float = Field(3, ge=1, le=100)
     """What a recommendation may cost, in full runs."""
     per_site: bool = False
     """Recommend among strategies that give sites different models."""
 
 
-class TrainSpec(RoundsSpec):
+class TrainSpec(ScoringSpec, RoundsSpec):
     title = "Training"
     purpose = "Train a model over the federation."
     main = ("strategy", "params", "rounds", "epochs", "fraction", "model")

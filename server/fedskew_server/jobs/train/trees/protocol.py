@@ -16,6 +16,7 @@ from fedskew_server.federation.roster import Roster, rejoin
 from fedskew_server.jobs.protocol import Assignment, Event, Outcome, Steps, enrolled
 from fedskew_server.jobs.scoring import score_model
 from fedskew_server.jobs.spec import TREES
+from fedskew_server.jobs.train.checks import check_scoring
 from fedskew_server.jobs.train.outcome import round_event, training_result
 from fedskew_server.jobs.train.result import Round
 from fedskew_server.jobs.train.spec import BOOSTING, TrainSpec
@@ -30,7 +31,7 @@ SCORED_EVERY = 10
 def enrol_for_trees(federation: Federation, spec: TrainSpec) -> Roster:
     roster = enrol(federation, "train")
     trees_a_round(roster.task)
-    roster.task.labels.positive(spec.positive)
+    check_scoring(spec, roster.task)
     sites = {name: s.model_copy(update={"device": "cpu"}) for name, s in roster.sites.items()}
     return roster.model_copy(update={"sites": sites})
 
@@ -104,6 +105,7 @@ class _Run:
             self._rounds,
             by_client,
             self._warnings(),
+            partial(score_model, self._federation, self._roster, model),
             model=TREES,
             strategy=BOOSTING,
             params=booster.params.model_dump(),
