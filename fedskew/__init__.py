@@ -10,6 +10,7 @@ from fedskew_common import __version__
 
 if TYPE_CHECKING:
     from fedskew.coordinator import Coordinator
+    from fedskew.exporting.files import export
     from fedskew.local.federation import LocalFederation
     from fedskew.prediction import predict
     from fedskew_client.learners.torch.hooks import Hook
@@ -17,6 +18,8 @@ if TYPE_CHECKING:
     from fedskew_common.models.state import State
     from fedskew_common.stats.skew.metrics import dataskew, niro
     from fedskew_common.task.schema import Task
+    from fedskew_server.jobs.evaluate.result import EvaluateResult
+    from fedskew_server.jobs.evaluate.spec import EvaluateSpec
     from fedskew_server.jobs.measure.result import MeasureResult
     from fedskew_server.jobs.measure.spec import MeasureSpec
     from fedskew_server.jobs.recommend.result import RecommendResult
@@ -27,6 +30,8 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Coordinator",
+    "EvaluateResult",
+    "EvaluateSpec",
     "FedskewError",
     "Hook",
     "InputError",
@@ -44,15 +49,19 @@ __all__ = [
     "TrainSpec",
     "__version__",
     "dataskew",
+    "export",
     "niro",
     "predict",
 ]
 
 _HOMES = {
     "fedskew.coordinator": ["Coordinator"],
+    "fedskew.exporting.files": ["export"],
     "fedskew.local.federation": ["LocalFederation"],
     "fedskew.prediction": ["predict"],
     "fedskew_common.base.errors": ["FedskewError", "InputError", "JobError"],
+    "fedskew_server.jobs.evaluate.spec": ["EvaluateSpec"],
+    "fedskew_server.jobs.evaluate.result": ["EvaluateResult"],
     "fedskew_server.jobs.measure.spec": ["MeasureSpec"],
     "fedskew_server.jobs.measure.result": ["MeasureResult"],
     "fedskew_server.jobs.recommend.spec": ["RecommendSpec"],

@@ -1,10 +1,11 @@
 """One site: its shard, warm in memory, and its learner."""
 
 import logging
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from pathlib import Path
 from typing import Literal
 
+from fedskew_client.data.fixing import refuse_with_loader
 from fedskew_client.data.holdout import hold_out
 from fedskew_client.data.paths import stamp
 from fedskew_client.data.read import read_shard
@@ -12,12 +13,16 @@ from fedskew_client.data.shard import Part, Shard
 from fedskew_client.learners import neural_learner
 from fedskew_client.learners.base import Learner
 from fedskew_client.refusal import Refusal
+from fedskew_common.base.logs import printable
 from fedskew_common.queries.base import Setup
 from fedskew_common.queries.training import VALIDATION_SHARE
 from fedskew_common.stats.arrays import Integers
+from fedskew_common.task.fixes import Fix
 from fedskew_common.task.schema import Task
 
 log = logging.getLogger(__name__)
+changes = log.getChild("changes")
+"""Says which cells are not read as the file has them."""
 
 PartName = Literal["test", "validation", "train"]
 
@@ -32,17 +37,21 @@ class Site:
         state: Path,
         public: Path | None = None,
         threads: int = 1,
+        fixes: Sequence[Fix] = (),
     ) -> None:
         """`public` is a shard that every site holds, for strategies that mix it in."""
         self.name = name
+        self.fixes = tuple(fixes)
         self.state = state
         self.threads = threads
-        self.public = Site(name, public, task, device, state) if public else None
+        self.public = Site(name, public, task and task.at(None), device, state) if public else None
         self.worker: int | None = None
         """Which of a local federation's processes holds it. They share out the GPUs."""
         self.device_wish = device
         self._data = data
-        self._task = task
+        self._task = task and task.at(name)
+        if task and task.sites and name not in task.sites:
+            log.info("The task has sections for other sites only", extra={"client": name})
         self._shard: Shard | None = None
         self._stamp: Hashable = None
         self._learner: Learner | None = None
@@ -52,9 +61,14 @@ class Site:
         if self._shard is None:
             self._stamp = stamp(self._data)
             if self._task and self._task.reading.loader:
+                refuse_with_loader(self.fixes)
                 self._shard = neural_learner().load_shard(self._data, self._task)
             else:
-                self._shard = read_shard(self._data, self._task)
+                self._shard = read_shard(self._data, self._task, self.fixes)
+            for fix in self._shard.fixes:
+                changes.info("Fixed %s", printable(str(fix)), extra={"client": self.name})
+            for cells in self._shard.ruled_out:
+                changes.warning("%s", printable(str(cells), 2_000), extra={"client": self.name})
             for warning in self._shard.warnings:
                 log.warning(warning, extra={"client": self.name})
         return self._shard

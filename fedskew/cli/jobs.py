@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from fedskew.coordinator import Coordinator
 
 _WHERE = "Where"
+_NO_UPLOAD_YET = "0" * 64
 
 
 def job_command(kind: str) -> click.Command | None:
@@ -46,9 +47,11 @@ def _option(form: Any, help: str, *flags: str, **more: Any) -> tuple[Any, None]:
     return Annotated[form | None, typer.Option(*flags, help=help, show_default=False, **more)], None
 
 
-def _flag(name: str, setting: FieldInfo, panel: str | None = None) -> tuple[Any, None]:
+def _flag(name: str, setting: FieldInfo, panel: str | None = None) -> tuple[Any, Any]:
     how, form = typed(setting), setting.annotation
     help, metavar = how.help or described(setting), how.metavar
+    if setting.is_required():
+        return Annotated[str, typer.Argument(help=help, metavar=how.flag)], inspect.Parameter.empty
     if setting.default not in (None, {}) and form is not bool:
         help += f"  [default: {setting.default}]"
     if get_origin(form) is Literal:
@@ -71,6 +74,7 @@ _PLACES: dict[str, tuple[Any, Any]] = {
         Path, "Run a local federation, one client a shard. The flags below go with it.", "DIR"
     ),
     "task": _place(Path, "A task file, in place of --label.", "FILE"),
+    "fixes": _place(Path, "A folder with a file of fixes for each site that has any.", "DIR"),
     "public": _place(Path, "A public shard, for shared-data.", "PATH"),
     "device": _place(str, "auto, cpu, cuda, cuda:1, mps, ...  [default: auto]"),
     "workers": _place(int, "How many processes train."),
@@ -91,17 +95,35 @@ def _run(kind: type[JobSpec], options: dict[str, Any]) -> None:
         for name, field in kind.settings().items()
         if options[name] is not None
     }
-    start = settings.pop("start", None)  # A file, until it is uploaded.
-    spec = kind.parse(settings, "Settings")
+    weights = settings.get(upload := kind.uploads or "")  # A file, until it is uploaded.
+    spec = kind.parse(settings | ({upload: _NO_UPLOAD_YET} if weights else {}), "Settings")
+    if kind.uses_saved_model():
+        options = options | _task_of_model(settings[upload], options)
     check_out(options["out"])
     with _connect(options, spec) as coordinator:
-        if start:
-            spec = spec.model_copy(update={"start": coordinator.upload_weights(start)})
+        if weights:
+            spec = spec.model_copy(update={upload: coordinator.weights_id(kind, weights)})
         finish(coordinator, coordinator.submit(spec), options["out"], options["as_json"])
 
 
+def _task_of_model(run: str, options: dict[str, Any]) -> dict[str, Any]:
+    """Shards that come with no task and no --label are read with the saved model's own."""
+    from fedskew.pretrained import saved_model_file
+    from fedskew_common.models.weights import open_model
+    from fedskew_common.task.schema import TASK_FILE, Task
+
+    path, shards = saved_model_file(run), options["shards"]
+    if shards and path is None:
+        raise InputError(f"There is no model at {run}. A job's id goes only with --server.")
+    said = [name for name in ("task", *Roles.model_fields) if options[name] and name != "split"]
+    if not (path and shards) or said or (shards / TASK_FILE).exists():
+        return {}
+    task = open_model(path)[1].task.model_dump() | {"split": options["split"]}
+    return {"task": Task.parse(task, "--split"), "split": None}
+
+
 def _connect(options: dict[str, Any], spec: JobSpec) -> "Coordinator":
-    names = [*Roles.model_fields, "task", "public", "device", "workers"]
+    names = [*Roles.model_fields, "task", "fixes", "public", "device", "workers"]
     local = {name: options[name] for name in names if options[name] is not None}
     if options["shards"] is None:
         from fedskew.coordinator import Coordinator
@@ -111,7 +133,7 @@ def _connect(options: dict[str, Any], spec: JobSpec) -> "Coordinator":
         ]:
             raise InputError(
                 f"{' and '.join(flags)} can only go with --shards. On a server, each site has its"
-                " own task and device, which it gives to `fedskew client`."
+                " own task, fixes and device, which it gives to `fedskew client`."
             )
         return Coordinator(options["server"])
     if options["server"]:

@@ -4,23 +4,15 @@ import math
 from collections.abc import Mapping
 from pathlib import Path
 
+from fedskew_client.data.paths import client_name
 from fedskew_client.refusal import Refusal
 from fedskew_client.site import Site
 from fedskew_common.base.errors import InputError
-from fedskew_common.models.weights import ModelCard, SavedModel
+from fedskew_common.models.weights import ModelCard, SavedModel, open_model
 from fedskew_common.queries.base import Setup
 from fedskew_common.queries.models import Evaluate
 from fedskew_common.task.schema import Task
 from fedskew_common.task.scores import Score, Scores
-
-
-def open_model(path: Path) -> tuple[SavedModel, ModelCard]:
-    if not path.is_file():
-        raise InputError(f"There is no model at {path}. `fedskew train --out DIR` writes one.")
-    saved = SavedModel.load(path)
-    if saved.card is None:
-        raise InputError(f"{path} has weights but no task. Give a model from `fedskew train`.")
-    return saved, saved.card
 
 
 def score_groups(
@@ -34,7 +26,11 @@ def score_groups(
             " writes them."
         )
     _, card = next(iter(models.values()))
-    task = card.task.model_copy(update={"reading": task.reading}) if task else card.task
+    task = (
+        card.task.model_copy(update={"reading": task.at(client_name(data)).reading})
+        if task
+        else card.task
+    )
     site = Site("new", data, task, device, folder)
     setup = Setup(
         job="train", model=card.model, scaling=card.scaling, label_scaling=card.label_scaling

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from fedskew_common.base.errors import JobError, ShardError, TaskMismatch
+from fedskew_common.base.errors import InputError, JobError, ShardError, TaskMismatch
 from fedskew_common.base.text import fold
 from fedskew_common.stats.arrays import Floats, Integers, Mask
 from fedskew_common.stats.scaling import ColumnSums, Scaling
@@ -20,6 +20,7 @@ from fedskew_common.task.disclosures import COLUMN_SUMS, Disclosure
 from fedskew_common.task.scores import LOSS, Score, Scores
 
 if TYPE_CHECKING:
+    from fedskew_common.models.graph import Graph
     from fedskew_common.queries.training import LocalTraining
     from fedskew_common.task.schema import Task
 
@@ -51,6 +52,32 @@ class Cells:
         found: Integers = np.array([known.get(fold(text), -1) for text in self.written], np.int64)
         return found[self.codes]
 
+    def only(self, rows: Integers) -> "Cells":
+        return Cells(
+            self.codes[rows],
+            self.written,
+            lambda row: self.where(int(rows[row])),
+            lambda: self.numbers()[rows],
+        )
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    """The values of a column that is one of a list: its categories, classes or events."""
+
+    names: Sequence[str]
+    positions: Mapping[str, int]
+    """By each folded spelling that a file may use, the position of its name."""
+
+    @classmethod
+    def of(cls, names: Sequence[str]) -> "Vocabulary":
+        return cls(names, {fold(name): at for at, name in enumerate(names)})
+
+    @property
+    def plain(self) -> "Vocabulary":
+        """Without the other spellings."""
+        return self.of(self.names)
+
 
 class Target(ABC):
     name: ClassVar[str]
@@ -58,8 +85,8 @@ class Target(ABC):
     """The release that a site needs."""
     scores: ClassVar[tuple[Score, ...]]
     """The first is the main one: it travels in a measurement, and stands in headlines."""
-    goals: ClassVar[tuple[str, ...]] = ()
-    """Those besides the main score that a recommendation can go by."""
+    detail_scores: ClassVar[tuple[Score, ...]] = ()
+    """Those that only the details of a finished model give."""
     skill: ClassVar[Score]
     """One that has a `chance`, to tell whether a traveling model learned anything."""
     table_model: ClassVar[str] = "mlp"
@@ -115,6 +142,11 @@ class Target(ABC):
         return None
 
     # Reading labels
+
+    @property
+    def vocabulary(self) -> Vocabulary | None:
+        """That of the label's own column, unless it holds a quantity."""
+        return None
 
     @classmethod
     def draft(cls, counts: Mapping[str, int], aliases: Aliases) -> tuple[dict[str, Any], list[str]]:
@@ -212,6 +244,13 @@ class Target(ABC):
         """Like `score`, with all standard errors that may leave. `focus` asks for the details."""
         return Assessment(**self.score(y, outputs, groups, scaling).model_dump())
 
+    def has_details(self, scores: Assessment) -> bool:
+        return True
+
+    def units_behind(self, score: Score, scores: Assessment) -> float:
+        """How many independent rows a score rests on."""
+        return scores.units or scores.rows
+
     def positive(self, wish: str | None) -> str | None:
         """The class that odds, AUROC and calibration speak of, as the task spells it."""
         if wish is not None:
@@ -259,8 +298,7 @@ class Target(ABC):
 
     @classmethod
     def racing_scores(cls) -> dict[str, Score]:
-        chosen = [cls.scores[0], *(s for s in cls.scores if s.name in cls.goals), cls.worst()]
-        return {score.name: score for score in chosen}
+        return {score.name: score for score in (*cls.scores, cls.worst())}
 
     @abstractmethod
     def knows_nothing(self, labels: Scaling) -> tuple[list[float], str]:
@@ -273,6 +311,10 @@ class Target(ABC):
     @abstractmethod
     def predictions(self, outputs: Floats, scaling: Scaling | None) -> dict[str, NDArray[Any]]:
         """The columns that `predict` writes, `prediction` first."""
+
+    def to_onnx(self, graph: "Graph", outputs: str, scaling: Scaling | None) -> None:
+        """Give the graph `predictions` as its outputs. The value `outputs` is in float64."""
+        raise InputError(f"Models of the target {self.name} cannot be exported.")
 
     def comparison(
         self,

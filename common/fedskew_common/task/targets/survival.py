@@ -5,7 +5,7 @@ site may have a baseline hazard of its own.
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,7 +19,10 @@ from fedskew_common.stats.scaling import ColumnSums, Scaling
 from fedskew_common.stats.small_cells import too_small
 from fedskew_common.task.assessment import Focus
 from fedskew_common.task.scores import Score, Scores
-from fedskew_common.task.targets.base import Cells, Labels, Target, bands
+from fedskew_common.task.targets.base import Cells, Labels, Target, Vocabulary, bands
+
+if TYPE_CHECKING:
+    from fedskew_common.models.graph import Graph
 
 C_INDEX = Score("c_index", "C-index", high=1, chance=0.5)
 
@@ -55,6 +58,17 @@ class Survival(Target):
     def columns(self) -> list[str | None]:
         return [self.task.label, self.task.time]
 
+    @property
+    def vocabulary(self) -> Vocabulary:
+        # The task's own come last, so that they can say that 1 means no event and 2 an event.
+        known = {
+            fold(text): int(value)
+            for spellings in (_SPELLINGS, self.task.aliases)
+            for value, texts in spellings.items()
+            for text in texts
+        }
+        return self.task.as_written(self.task.label_name, Vocabulary(list(_SPELLINGS), known))
+
     def from_cells(self, *columns: Cells) -> Labels:
         if len(columns) != 2:
             raise TaskMismatch(
@@ -63,14 +77,7 @@ class Survival(Target):
                 "its shard has no times",
             )
         events, times = columns
-        # The task's own come last, so that they can say that 1 means no event and 2 an event.
-        known = {
-            fold(text): int(value)
-            for spellings in (_SPELLINGS, self.task.aliases)
-            for value, texts in spellings.items()
-            for text in texts
-        }
-        event = events.looked_up(known)
+        event = events.looked_up(self.vocabulary.positions)
         if (event < 0).any():
             raise _not_an_event(events.where(row := int(event.argmin())), events.text(row))
         return self._joined(event, times.numbers(), times.where)
@@ -136,6 +143,9 @@ class Survival(Target):
 
     def predictions(self, outputs: Floats, scaling: Scaling | None) -> dict[str, NDArray[Any]]:
         return {"prediction": outputs[:, 0]}
+
+    def to_onnx(self, graph: "Graph", outputs: str, scaling: Scaling | None) -> None:
+        graph.output("prediction", graph.first_column(outputs), np.float64)
 
 
 def _not_an_event(where: str, text: str) -> ShardError:
