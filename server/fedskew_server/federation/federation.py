@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
+from copy import copy
 from typing import TypeVar
 
 from fedskew_common.base.errors import JobError
@@ -53,6 +54,14 @@ class Federation:
         self._on_miss = on_miss
         self._on_wait = on_wait
         self._introduced: dict[int, Node] = {}
+        self._only: frozenset[str] | None = None
+
+    def only(self, clients: Iterable[str]) -> "Federation":
+        """As if there were just these sites. A job on it waits for all of them to start."""
+        view = copy(self)
+        view._only, view.missing, view.causes = frozenset(clients), {}, {}
+        view.patience = self.patience.model_copy(update={"min_clients": len(view._only)})
+        return view
 
     def ask(
         self, calls: Mapping[str, Call], least: int | None = None, *, optional: bool = False
@@ -201,7 +210,8 @@ class Federation:
         self._introduce({f"node {k}": Node(k) for k in sorted(nameless - self._introduced.keys())})
         # Of two with one name the earlier counts, so a restarted site takes over once it is gone.
         nodes = [*online, *reversed(self._introduced.values())]
-        return {node.name: node for node in nodes if node.name}
+        named = {node.name: node for node in nodes if node.name}
+        return {name: node for name, node in named.items() if name in (self._only or named)}
 
     def _introduce(self, nodes: dict[str, Node]) -> None:
         deadline = self._courier.deadline()

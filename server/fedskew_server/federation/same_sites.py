@@ -1,11 +1,15 @@
 """For a model whose sums must all be over the same sites. Without one of them, it starts anew."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
+from typing import TypeVar
 
 from fedskew_common.base.errors import JobError
 from fedskew_server.federation.calls import Answer, BelowQuorum, Call, list_reasons
 from fedskew_server.federation.federation import Federation
 from fedskew_server.federation.sums import Sums, Terms
+
+T = TypeVar("T")
 
 
 class SitesLost(JobError):
@@ -32,12 +36,16 @@ def sum_of_all(
     calls: Mapping[str, Call],
     terms: Callable[[Answer], Terms] | None = None,
 ) -> Sums:
-    """Waits for every one of them, for as long as the job may. Raises SitesLost."""
+    return of_all(federation, partial(federation.sum, calls, len(calls), terms=terms))
+
+
+def of_all(federation: Federation, ask: Callable[[], T]) -> T:
+    """`ask` needs every site, and is repeated for as long as the job waits. Raises SitesLost."""
     lost: list[str] = []
 
-    def attempt() -> Sums:
+    def attempt() -> T:
         try:
-            return federation.sum(calls, len(calls), terms=terms)
+            return ask()
         except BelowQuorum as error:
             lost[:] = error.clients
             raise
@@ -45,6 +53,4 @@ def sum_of_all(
     try:
         return federation.insist(attempt)
     except JobError as error:
-        if not lost:
-            raise
         raise SitesLost(str(error), lost) from error

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from fedskew_common.base.schema import Schema
 from fedskew_common.models.state import State
-from fedskew_server.jobs.protocol import Assignment, Event, Outcome, Steps
+from fedskew_server.jobs.protocol import Assignment, Event, Steps, relayed
 
 Found = TypeVar("Found", bound=Schema)
 Protocol = Callable[[Assignment], Steps]
@@ -22,17 +22,14 @@ class Phases:
         )
 
     def run(self, name: str, protocol: Protocol) -> Steps:
-        steps = protocol(replace(self._assignment, checkpoint=self._unfinished.pop(name, None)))
-        while True:
-            try:
-                event = next(steps)
-            except StopIteration as end:
-                outcome: Outcome = end.value
-                return outcome
+        def recast(event: Event) -> Event:
             if inner := event.checkpoint:
                 data = {"results": dict(self._results), "phase": name, "inner": inner.data}
                 event = replace(event, checkpoint=State(inner.arrays, data))
-            yield replace(event, data={"phase": name} | event.data)
+            return replace(event, data={"phase": name} | event.data)
+
+        saved = self._unfinished.pop(name, None)
+        return relayed(protocol(replace(self._assignment, checkpoint=saved)), recast)
 
     def result(
         self, name: str, schema: type[Found], protocol: Protocol

@@ -2,12 +2,20 @@
 
 from collections.abc import Callable, Generator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
+from fedskew_common.base.errors import JobError
 from fedskew_common.base.schema import Schema
 from fedskew_common.models.state import State
 from fedskew_common.models.weights import SavedModel
 from fedskew_server.federation.roster import Roster
+
+
+T = TypeVar("T")
+
+
+class Unfittable(JobError):
+    """These rows give no model, whoever is connected."""
 
 
 @dataclass(frozen=True)
@@ -46,6 +54,21 @@ class Outcome:
 
 
 Steps = Generator[Event, None, Outcome]
+
+
+def relayed(
+    steps: Generator[Event, None, T], recast: Callable[[Event], Event | None]
+) -> Generator[Event, None, T]:
+    """A protocol within another, which changes its events or drops them."""
+    while True:
+        try:
+            event = recast(next(steps))
+        except StopIteration as end:
+            value: T = end.value
+            return value
+        if event:
+            yield event
+        del event
 
 
 def run_to_end(steps: Steps, on_event: Callable[[Event], None] = lambda event: None) -> Outcome:

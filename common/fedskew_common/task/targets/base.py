@@ -89,6 +89,8 @@ class Target(ABC):
     """Those that only the details of a finished model give."""
     skill: ClassVar[Score]
     """One that has a `chance`, to tell whether a traveling model learned anything."""
+    calibration_scores: ClassVar[tuple[Score, ...]] = ()
+    """Further scores that a validation at new sites can get."""
     table_model: ClassVar[str] = "mlp"
     """What the model `auto` is for a table."""
     families: ClassVar[tuple[str, ...]] = ()
@@ -250,6 +252,24 @@ class Target(ABC):
     def units_behind(self, score: Score, scores: Assessment) -> float:
         """How many independent rows a score rests on."""
         return scores.units or scores.rows
+
+    def calibration(
+        self, y: Labels, outputs: Floats, groups: Integers | None, scaling: Scaling | None
+    ) -> dict[str, tuple[float, float]]:
+        """Those of `calibration_scores` that `assess` does not give, with their standard errors."""
+        return {}
+
+    def at_new_site(self) -> Sequence[Score]:
+        """What a validation shows. The first with a `chance` says how well rows are told apart."""
+        return list(dict.fromkeys([self.skill, self.scores[0], *self.calibration_scores]))
+
+    def level_unit(self, sites: Sequence[Scores]) -> float:
+        """Beside what a calibration intercept is large or small."""
+        return 1
+
+    def recalibration(self, y: Labels, outputs: Floats, scaling: Scaling | None) -> Floats:
+        """What to add to every row's outputs, for the mean prediction to be right."""
+        raise InputError(f"A model of the target {self.name} has no intercept to recalibrate.")
 
     def positive(self, wish: str | None) -> str | None:
         """The class that odds, AUROC and calibration speak of, as the task spells it."""

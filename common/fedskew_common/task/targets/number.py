@@ -1,7 +1,7 @@
 """A quantity. The model predicts it in standard deviations, and scores are in its own units."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,6 +14,8 @@ from fedskew_common.stats.scaling import Scaling
 from fedskew_common.stats.trees.losses import Loss, SquaredError
 from fedskew_common.task.scores import Score, Scores
 from fedskew_common.task.targets.base import Labels, Target
+from fedskew_common.task.targets.class_details import INTERCEPT, SLOPE
+from fedskew_common.stats.calibration import of_numbers
 
 if TYPE_CHECKING:
     from fedskew_common.models.graph import Graph
@@ -77,12 +79,18 @@ class _Explained(Score):
 MAE = Score("mae", "MAE", sign=-1)
 RMSE = _RootMeanSquare("rmse", "RMSE", sign=-1)
 R2 = _Explained("r2", "R squared", low=-math.inf, high=1, chance=0)
+CORRELATION = Score("correlation", "correlation", low=-1, high=1, chance=0)
+_MEANS = (
+    Score("observed", "mean label", low=-math.inf),
+    Score("expected", "mean prediction", low=-math.inf),
+)
 
 
 class Number(Target):
     name = "number"
     scores = (MAE, RMSE, R2)
     skill = R2
+    calibration_scores = (CORRELATION, *_MEANS, INTERCEPT, SLOPE)
     families = ("linear", "poisson")
 
     def score(
@@ -113,6 +121,21 @@ class Number(Target):
             rmse=rmse,
             r2=r2,
         )
+
+    def calibration(
+        self, y: Labels, outputs: Floats, groups: Integers | None, scaling: Scaling | None
+    ) -> dict[str, tuple[float, float]]:
+        return of_numbers(y, self.predictions(outputs, scaling)["prediction"], groups)
+
+    def at_new_site(self) -> Sequence[Score]:
+        return [RMSE, CORRELATION, R2, *_MEANS, INTERCEPT, SLOPE]
+
+    def level_unit(self, sites: Sequence[Scores]) -> float:
+        return RMSE.pooled(sites) or 1
+
+    def recalibration(self, y: Labels, outputs: Floats, scaling: Scaling | None) -> Floats:
+        misses = y - self.predictions(outputs, scaling)["prediction"]
+        return np.array([misses.mean() / (scaling.std[0] if scaling else 1)])
 
     def boosting(self, scaling: Scaling | None) -> Loss:
         return SquaredError(scaling)

@@ -33,6 +33,7 @@ class Survival(Target):
     name = "survival"
     scores = (C_INDEX,)
     skill = C_INDEX
+    calibration_scores = (SLOPE,)
     families = ("cox",)
     table_model = "linear"  # Cox's own model. Events are seldom many enough for more.
     rows_stand_alone = False
@@ -137,6 +138,12 @@ class Survival(Target):
         if found is None:
             return self.no_scores(len(y))
         return Scores(rows=len(y), errors={"c_index": found[1]}, c_index=found[0])
+
+    def calibration(
+        self, y: Labels, outputs: Floats, groups: Integers | None, scaling: Scaling | None
+    ) -> dict[str, tuple[float, float]]:
+        slope = hazard_slope(y, outputs[:, 0].astype(np.float64), groups)
+        return {SLOPE.name: slope} if slope else {}
 
     def knows_nothing(self, labels: Scaling) -> tuple[list[float], str]:
         return [0], "giving every row the same risk"

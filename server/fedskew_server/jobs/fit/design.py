@@ -16,6 +16,7 @@ from fedskew_common.stats.regression.family import Family
 from fedskew_common.stats.scaling import Scaling
 from fedskew_common.task.schema import Task
 from fedskew_server.jobs.fit.spec import FitSpec
+from fedskew_server.jobs.protocol import Unfittable
 
 MAX_PARAMETERS = 2500
 """With every site's intercepts."""
@@ -78,17 +79,17 @@ class Design:
 
     def check(self) -> None:
         if not self.rows:
-            raise JobError(
+            raise Unfittable(
                 "No row has a value in every column. Name fewer --columns, or give"
                 " --keep-incomplete."
             )
         if len(self.classes) == 1 or self.family.events(self.label_totals) == 0:
-            raise JobError(
+            raise Unfittable(
                 f"All {self.rows:,} rows have the same outcome, so there is nothing to fit. Check"
                 " the label."
             )
         if not self.slopes:
-            raise JobError("Every row has the same value in each column. Name other --columns.")
+            raise Unfittable("Every row has the same value in each column. Name other --columns.")
         names = [candidate.name for candidate in self.candidates]
         if len(set(names)) < len(names):
             twice = max(names, key=names.count)

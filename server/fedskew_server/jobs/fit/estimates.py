@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 from scipy.special import stdtr, stdtrit
 
-from fedskew_common.base.errors import JobError
+from fedskew_server.jobs.protocol import Unfittable
 from fedskew_common.models.regression import INTERCEPT
 from fedskew_common.models.weights import Weights
 from fedskew_common.stats.arrays import Floats, Mask
@@ -121,7 +121,7 @@ class Estimates:
     def _covariance(self) -> Floats:
         point, design = self.solution.point, self.solution.design
         if self.residual_rows < 0.5 or self.units == 1:
-            raise JobError(
+            raise Unfittable(
                 f"{design.rows:,} rows are too few for the standard errors of"
                 f" {self.solution.parameters:.0f} coefficients. Name fewer --columns."
             )

@@ -27,13 +27,11 @@ from fedskew_server.jobs.validation.protocol import validated
 
 
 def fit(federation: Federation, spec: FitSpec, assignment: Assignment) -> Steps:
-    if spec.validation == "none":
-        return _fit(federation, spec, assignment)
-    making = partial(_fit_as, spec)
+    making = partial(_fit, spec)
     return validated(federation, spec, assignment, making, complete=not spec.keep_incomplete)
 
 
-def _fit(federation: Federation, spec: FitSpec, assignment: Assignment) -> Steps:
+def _fit(spec: FitSpec, federation: Federation, assignment: Assignment) -> Steps:
     """A checkpoint holds just the sites. The few steps are taken again, to the same result."""
     saved = assignment.checkpoint
     roster = rejoin(federation, saved) if saved else _on_cpu(enrol(federation, "fit"))

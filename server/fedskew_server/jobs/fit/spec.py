@@ -30,7 +30,7 @@ _Columns = Annotated[
 class FitSpec(ValidatingSpec, PositiveSpec):
     title = "Regression"
     purpose = "Fit the regression that the pooled rows would give, with intervals."
-    main = ("columns", "positive", "by_site", "validation")
+    main = ("columns", "positive", "by_site", "validate")
 
     kind: Literal["fit"] = "fit"
     columns: Annotated[_Columns | None, Typed(metavar="A,B,...")] = None

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from fedskew_common.base.errors import JobError
+from fedskew_server.jobs.protocol import Unfittable
 from fedskew_common.base.text import in_words, listed
 from fedskew_server.jobs.fit.estimates import Solution
 from fedskew_server.jobs.fit.result import RowsUsed
@@ -19,9 +19,9 @@ _SEPARATION_REMEDY = "Leave it out of --columns, merge its category with another
 def require_solved(solution: Solution) -> None:
     newton = solution.newton
     if newton.best is None:
-        raise JobError("The sums overflow. Check the label and the columns for huge values.")
+        raise Unfittable("The sums overflow. Check the label and the columns for huge values.")
     if newton.ending == "stuck":
-        raise JobError(
+        raise Unfittable(
             f"The fit did not converge in {newton.steps} steps. The largest coefficients, of"
             f" {listed(solution.largest())}, were still moving. There may be separation, or extreme"
             " values. Leave those out of --columns, or add --ridge 1."
@@ -29,12 +29,12 @@ def require_solved(solution: Solution) -> None:
     if (solution.estimated & solution.is_slope).any():
         return
     if solution.runaway.any():
-        raise JobError(
+        raise Unfittable(
             f"Separation: the outcome follows exactly from {listed(solution.largest())}, so no"
             " coefficient has a finite estimate. Check whether that column was recorded after the"
             " outcome. Leave it out of --columns, or add --ridge 1."
         )
-    raise JobError(" ".join(["No term can be estimated.", *_collinear(solution)]))
+    raise Unfittable(" ".join(["No term can be estimated.", *_collinear(solution)]))
 
 
 def not_estimated(solution: Solution) -> dict[str, str]:

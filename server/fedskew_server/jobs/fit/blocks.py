@@ -1,0 +1,135 @@
+"""A regression as blocks, and as a table for a spreadsheet."""
+
+from collections.abc import Mapping
+
+from fedskew_common.base.text import NOTHING, in_words, listed, significant
+from fedskew_common.stats.regression.families import FAMILIES
+from fedskew_common.task.targets import find_target
+from fedskew_server.jobs.fit.result import Coefficient, FitResult
+from fedskew_server.jobs.validation.blocks import validation_files, validation_sections
+from fedskew_server.pages.blocks import Block, Figure, Section, Table, Text
+from fedskew_server.pages.charts import forest_plot
+from fedskew_server.pages.spreadsheet import csv_text
+
+_ERRORS = {
+    "model": "Standard errors take the rows as independent and the model as right.",
+    "robust": "Standard errors are robust: they take the rows as independent, and no more.",
+    "clustered": "Standard errors are robust, and clustered by patient.",
+}
+_MOST_DRAWN = 100
+
+
+def fit_sections(result: FitResult) -> list[Section]:
+    blocks: list[Block] = [
+        Text(_headline(result), "lead"),
+        *(Text(warning, "warning") for warning in result.warnings),
+        _table("Coefficients", "Term", result.coefficients, result, main=True),
+        *_forest(result),
+        Text(" ".join(_reading(result)), "note"),
+    ]
+    return [
+        Section("Regression", blocks),
+        *validation_sections(find_target(result.target), result.validation),
+        *_sites(result),
+    ]
+
+
+def fit_files(result: FitResult) -> dict[str, str]:
+    rows = [[term, *dict(found).values()] for term, found in result.coefficients.items()]
+    table = csv_text([["term", *Coefficient.model_fields], *rows])
+    return {"coefficients.csv": table} | validation_files(result.validation)
+
+
+def _headline(result: FitResult) -> str:
+    title, label = FAMILIES[result.model].title, result.label or "the label"
+    if result.positive:
+        label = f"{label} being {result.positive!r} rather than {result.classes[0]!r}"
+    elif result.classes:
+        label = f"each class of {label} against {result.classes[0]!r}"
+    sites = len(result.by_client)
+    text = f"{title[0].upper()}{title[1:]} of {label}, on {result.rows:,} rows"
+    if not FAMILIES[result.model].has_intercept:
+        text += f" with {result.events:,} events"
+    return f"{text} at {sites} site{'s' * (sites > 1)}."
+
+
+def _table(
+    title: str, first: str, found: Mapping[str, Coefficient], result: FitResult, main: bool = False
+) -> Table:
+    ratio = FAMILIES[result.model].ratio if main else None
+    header = [first, "Estimate", "Standard error", "95% from", "95% to", "p"]
+    header += [ratio.capitalize(), "Ratio from", "Ratio to"] if ratio else []
+    rows = [
+        [term, c.estimate, c.se, c.low, c.high, _p(c.p_value)]
+        + ([c.ratio, c.ratio_low, c.ratio_high] if ratio else [])
+        for term, c in found.items()
+    ]
+    return Table(title, header, rows, main=main, whole=main)
+
+
+def _p(value: float) -> str:
+    return "<0.001" if value < 0.001 else f"{value:.3f}"
+
+
+def _forest(result: FitResult) -> list[Figure]:
+    ratio, rows = FAMILIES[result.model].ratio, {}
+    for term, c in result.coefficients.items():
+        if c.ratio and c.ratio_low and c.ratio_high:
+            rows[term] = c.ratio, c.ratio_low, c.ratio_high
+        elif not ratio and term != "intercept":
+            rows[term] = c.estimate, c.low, c.high
+    if not 0 < len(rows) <= _MOST_DRAWN:
+        return []
+    what = (ratio or "coefficient").capitalize()
+    note = "A number's line is for one unit of it, so its length depends on the unit."
+    title = f"{what}s, with 95% intervals"
+    return [
+        forest_plot(title, "Term", what, rows, no_effect=bool(ratio), ratios=bool(ratio), note=note)
+    ]
+
+
+def _reading(result: FitResult) -> list[str]:
+    family, settings = FAMILIES[result.model], result.settings
+    found = ["A number's coefficient is for one unit more of it, with the other terms held equal."]
+    if result.references:
+        references = in_words([f"{column}={c}" for column, c in result.references.items()])
+        found.append(f"Categories are compared with {references}.")
+    if settings.keep_incomplete and result.blank:
+        found.append("A blank number is compared with its column's mean.")
+    if not family.has_intercept:
+        found.append("Each site has a baseline hazard of its own, and ties are by Efron's method.")
+    if settings.by_site:
+        found.append("The intercept is the mean of the sites' own, weighted by their rows.")
+    found.append(_ERRORS[result.standard_errors])
+    if settings.ridge:
+        found.append(
+            f"Ridge {settings.ridge:g} pulls the estimates towards 0, so their intervals and"
+            " p-values are only a guide."
+        )
+    if family.least_squares:
+        own, blind = (significant((2 * s / result.rows) ** 0.5) for s in (result.loss, result.null_loss))
+        found.append(f"On these rows the RMSE is {own}, and the mean alone gives {blind}.")
+    return found
+
+
+def _sites(result: FitResult) -> list[Section]:
+    sections, sites = [], result.by_client
+    if any(site.incomplete != 0 for site in sites.values()):
+        rows = [
+            [name, NOTHING if site.rows is None else site.rows, _few(site.incomplete)]
+            for name, site in sites.items()
+        ]
+        fate = "kept" if result.settings.keep_incomplete else "left out"
+        text = f"Rows with a blank cell were {fate}."
+        if result.blank:
+            text += f" The columns with the most blanks are {listed(list(result.blank)[:5])}."
+        table = Table("Rows by site", ["Client", "Rows in the fit", "Incomplete rows"], rows)
+        sections.append(Section("Incomplete rows", [Text(text), table]))
+    if result.site_intercepts:
+        table = _table("Each site's own intercept", "Client", result.site_intercepts, result)
+        sections.append(Section("Intercepts", [table]))
+    return sections
+
+
+def _few(count: int | None) -> int | str:
+    return "a few" if count is None else count

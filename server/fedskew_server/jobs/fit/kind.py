@@ -1,0 +1,10 @@
+"""The kind of job `fit`."""
+
+from fedskew_server.jobs.fit.blocks import fit_files, fit_sections
+from fedskew_server.jobs.fit.protocol import fit
+from fedskew_server.jobs.fit.result import FitResult
+from fedskew_server.jobs.fit.spec import FitSpec
+from fedskew_server.jobs.kind import JobKind
+from fedskew_server.jobs.validation.spec import check_validation
+
+KIND = JobKind(FitSpec, FitResult, fit, fit_sections, check=check_validation, files=fit_files)

@@ -1,0 +1,170 @@
+"""Internal-external validation (Steyerberg and Harrell, 2016), for any job that makes a model.
+
+Each fold is the whole job again, on a federation that lacks the sites to be scored. So those have
+no part in the model, nor in its scaling or its bins.
+"""
+
+from collections.abc import Callable, Generator
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from fedskew_common.base.errors import JobError
+from fedskew_common.base.schema import Schema
+from fedskew_common.base.text import in_words
+from fedskew_common.models.state import State
+from fedskew_common.models.weights import ModelCard, SavedModel
+from fedskew_common.task.assessment import Assessment
+from fedskew_server.federation.enrolment import enrol
+from fedskew_server.federation.federation import Federation
+from fedskew_server.federation.roster import Roster
+from fedskew_server.federation.same_sites import SitesLost, of_all
+from fedskew_server.jobs.protocol import Assignment, Event, Outcome, Steps, Unfittable, relayed
+from fedskew_server.jobs.registry import find_kind
+from fedskew_server.jobs.result import Result
+from fedskew_server.jobs.scoring import Scored, score_model
+from fedskew_server.jobs.validation.spec import ValidatingSpec
+from fedskew_server.jobs.validation.summary import summarise
+
+Making = Callable[[Federation, Assignment], Steps]
+"""Its outcome has the one model "model", and its result the key `validation`."""
+
+_KEPT = "validated"
+
+
+class _Progress(Schema):
+    """All but the arrays of what a checkpoint holds, once the model of all sites is made."""
+
+    result: dict[str, Any]
+    card: ModelCard
+    roster: Roster
+    folds: list[list[str]]
+    done: int = 0
+    by_client: dict[str, Assessment] = {}
+    notes: list[str] = []
+
+
+def validated(
+    federation: Federation,
+    spec: ValidatingSpec,
+    assignment: Assignment,
+    make: Making,
+    *,
+    again: Callable[[Any], Making] | None = None,
+    complete: bool = False,
+) -> Steps:
+    """`make`, and then the folds. `again` says from its result how a fold's model is made.
+
+    With `complete`, rows that have a blank cell are not scored.
+    """
+    if spec.validate == "none":
+        return (yield from make(federation, assignment))
+    saved, inner = assignment.checkpoint, None
+    if saved and _KEPT in saved.data:
+        progress, weights = _Progress.model_validate(saved.data[_KEPT]), saved.arrays[_KEPT]
+        if saved.data["inner"] is not None:
+            inner = State({k: a for k, a in saved.arrays.items() if k != _KEPT}, saved.data["inner"])
+    else:
+        if not saved:
+            federation.gather(2)  # Before the work, rather than after it.
+        outcome = yield from make(federation, assignment)
+        progress, weights = _begin(federation, spec, outcome), outcome.models["model"].weights
+    result = find_kind(spec.kind).result.model_validate(progress.result)
+    total = len(progress.folds)
+
+    def event(text: str, done: int, inner: State | None = None) -> Event:
+        arrays, data = (inner.arrays, inner.data) if inner else ({}, None)
+        kept = {_KEPT: progress.model_dump(mode="json"), "inner": data}
+        state = State(arrays | {_KEPT: weights}, kept)
+        return Event("validating", text, {"done": done, "total": total}, state)
+
+    def within(fold: list[str], step: Event) -> Event | None:
+        if "done" not in step.data or not step.checkpoint:
+            return None
+        return event(f"Without {in_words(fold)}: {step.text}", progress.done, step.checkpoint)
+
+    if not progress.done and not inner:
+        yield event(f"Validating the model in {total} folds", 0)
+    for fold in progress.folds[progress.done :]:
+        task = replace(assignment, job=f"{assignment.job}-{progress.done}", checkpoint=inner)
+        steps = _fold(federation, progress, fold, again(result) if again else make, task, complete)
+        progress, inner = (yield from relayed(steps, partial(within, fold))), None
+        yield event(f"Validated {progress.done}/{total}, at {in_words(fold)}", progress.done)
+    scored = Scored(progress.by_client, notes=progress.notes)
+    validation = summarise(progress.roster, progress.card, scored, progress.folds, complete)
+    model = SavedModel(weights, progress.card)
+    return Outcome(result.model_copy(update={"validation": validation}), {"model": model})
+
+
+def folds_of(rows: dict[str, int], most: int) -> list[list[str]]:
+    """Each site, the largest first, joins the fold that has the fewest rows so far."""
+    folds: list[list[str]] = [[] for _ in range(min(most, len(rows)))]
+    for name in sorted(rows, key=lambda name: (-rows[name], name)):
+        min(folds, key=lambda fold: sum(map(rows.__getitem__, fold))).append(name)
+    return sorted(map(sorted, folds))
+
+
+def _begin(federation: Federation, spec: ValidatingSpec, outcome: Outcome) -> _Progress:
+    result, card = outcome.result, outcome.models["model"].card
+    assert isinstance(result, Result) and card
+    sites = [name for name in result.clients if name not in result.missing]
+    roster = enrol(federation.only(sites or list(result.clients)), spec.kind)
+    _require_same_rows(result.model_dump(), roster.members())
+    rows = {name: site.train_rows + site.test_rows for name, site in roster.sites.items()}
+    notes = []
+    if result.missing:
+        notes.append(f"The validation leaves out {in_words(result.missing)}, which missed the job.")
+    return _Progress(
+        result=result.model_dump(mode="json"),
+        card=card,
+        roster=roster,
+        folds=folds_of(rows, spec.folds) if len(sites) > 1 else [],
+        notes=notes,
+    )
+
+
+def _fold(
+    federation: Federation,
+    progress: _Progress,
+    fold: list[str],
+    make: Making,
+    assignment: Assignment,
+    complete: bool,
+) -> Generator[Event, None, _Progress]:
+    roster, scores, notes = progress.roster, dict(progress.by_client), list(progress.notes)
+    try:
+        others = federation.only([name for name in roster.sites if name not in fold])
+        outcome = yield from make(others, assignment)
+        _require_same_rows(progress.result, outcome.result.model_dump()["clients"])
+        left_out = federation.only(fold)
+        roster.bind(left_out)
+        model = outcome.models["model"]
+        asking = partial(score_model, left_out, roster, model, part="all", complete=complete)
+        scored = _of_all_willing(left_out, partial(asking, calibration=True), fold)
+        scores, notes = scores | scored.by_client, notes + scored.notes
+    except Unfittable as error:
+        notes.append(f"No model could be made without {in_words(fold)}. {error}")
+    except JobError as error:
+        raise JobError(f"The validation stopped at {in_words(fold)}. {error}") from error
+    done = {"done": progress.done + 1, "by_client": scores, "notes": notes}
+    return progress.model_copy(update=done)
+
+
+def _of_all_willing(federation: Federation, ask: Callable[..., Scored], sites: list[str]) -> Scored:
+    """One that is away is waited for. One that refuses has no score, and the rest go on."""
+    try:
+        return of_all(federation, partial(ask, sites, least=len(sites)))
+    except SitesLost as lost:
+        refused = {n for n in lost.clients if federation.causes[n] not in ("absent", "late")}
+        if not refused:
+            raise
+        rest = [name for name in sites if name not in refused]
+        notes = [f"{name} is not scored: {federation.missing[name]}." for name in sorted(refused)]
+        scored = _of_all_willing(federation, ask, rest) if rest else Scored()
+        return replace(scored, notes=[*notes, *scored.notes])
+
+
+def _require_same_rows(result: dict[str, Any], members: dict[str, dict[str, Any]]) -> None:
+    for name, now in members.items():
+        if any(now[key] != result["clients"][name][key] for key in ("train_rows", "test_rows")):
+            raise JobError(f"The shard of {name} has changed since the job began. Start a new job.")

@@ -1,0 +1,45 @@
+"""What a validation at left-out sites gives."""
+
+from typing import Literal
+
+from fedskew_common.task.scores import Scores
+from fedskew_server.jobs.result import Report
+from fedskew_server.jobs.scoring.result import Intervals
+
+Verdict = Literal["travels", "recalibrate", "fails", "undecided"]
+
+
+class Pooled(Report):
+    """One score over the sites, by random effects, with 95% intervals."""
+
+    sites: int
+    estimate: float
+    low: float
+    high: float
+    new_low: float | None
+    """With `new_high`, the prediction interval for a new site. None with under three sites."""
+    new_high: float | None
+    i_squared: float
+
+
+class Summary(Report):
+    verdict: Verdict
+    text: str
+    ranking: str
+    """The name of the score that says how well the model tells rows apart."""
+    scores: dict[str, Pooled]
+
+
+class Validation(Report):
+    by_client: dict[str, Scores]
+    """Of the model that was made without that client."""
+    intervals_by_client: dict[str, Intervals]
+    summary: Summary
+    shown: list[str]
+    """The names of the scores that matter at a new site."""
+    positive: str | None
+    folds: list[list[str]]
+    """The sites that were left out together."""
+    complete_rows: bool
+    """Whether rows with a blank cell were left out of the scores."""
+    notes: list[str]
