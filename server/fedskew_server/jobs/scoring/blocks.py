@@ -1,0 +1,138 @@
+"""Intervals, curves and a breakdown as blocks."""
+
+from fedskew_common.base.text import NOTHING, in_words
+from fedskew_common.task.scores import Score
+from fedskew_common.task.targets.base import Target
+from fedskew_common.task.targets.class_details import (
+    EXPECTED,
+    INTERCEPT,
+    OBSERVED,
+    POOLED_AUROC,
+    RISK_SCORES,
+    SLOPE,
+)
+from fedskew_server.jobs.scoring.result import Curves, Interval, Scoring
+from fedskew_server.jobs.scoring.spec import ScoringSpec
+from fedskew_server.pages.blocks import COLOURS, Block, Figure, Section, Table, Text, axis
+from fedskew_server.pages.charts import forest_plot
+
+_DIAGONAL = {"type": "line", "x0": 0, "y0": 0, "x1": 1, "y1": 1, "line": {"dash": "dot"}}
+
+
+def shown(score: Score, interval: Interval | None) -> str:
+    """Such as "0.795 (0.781 to 0.809)"."""
+    if interval is None:
+        return NOTHING
+    ends = f"{score.show(interval.low)} to {score.show(interval.high)}"
+    return f"{score.show(interval.estimate)} ({ends})"
+
+
+def all_scores(target: type[Target]) -> list[Score]:
+    return [*target.scores, POOLED_AUROC, *RISK_SCORES]
+
+
+def scoring_sections(
+    target: type[Target], result: Scoring, spec: ScoringSpec, leading: Score
+) -> list[Section]:
+    """`leading` is the score that is drawn for each client."""
+    if not result.intervals:
+        return []
+    scores = [score for score in all_scores(target) if score.name in result.intervals]
+    rows = [[_heading(s, result, spec), shown(s, result.intervals[s.name])] for s in scores]
+    blocks: list[Block] = [Table("Over all clients", ["Score", "Value (95% interval)"], rows)]
+    if curves := result.curves:
+        blocks += [*_about_risks(result, curves), *_roc(curves), _calibration(curves)]
+    if result.breakdown:
+        blocks.append(_breakdown(scores, result, spec))
+    blocks += [*_by_client(leading, result), *(Text(note, "note") for note in result.skipped)]
+    return [Section("Scores", blocks)]
+
+
+def _heading(score: Score, result: Scoring, spec: ScoringSpec) -> str:
+    if score.name in ("sensitivity", "specificity"):
+        return f"{score.heading} at a risk of {spec.threshold:g}"
+    if score.name == "auroc" and len(result.intervals_by_client) > 1:
+        return f"{score.heading}, mean of the sites"
+    return score.heading
+
+
+def _about_risks(result: Scoring, curves: Curves) -> list[Block]:
+    text = (
+        f"Risks are of the class {result.positive!r} (--positive). The model expects it in"
+        f" {EXPECTED.show(result.expected)} of {curves.rows:,} rows, and"
+        f" {OBSERVED.show(result.observed)} have it."
+    )
+    if (level := result.intervals.get(INTERCEPT.name)) and not level.low <= 0 <= level.high:
+        text += f" So its risks are too {'low' if level.low > 0 else 'high'} on the whole."
+    if (slope := result.intervals.get(SLOPE.name)) and slope.low > 0 and slope.high < 1:
+        text += " Its risks are too extreme: the calibration slope is under 1."
+    elif slope and slope.low > 1:
+        text += " Its risks vary too little: the calibration slope is over 1."
+    blocks: list[Block] = [Text(text)]
+    if curves.estimated:
+        note = (
+            f"At {in_words(curves.estimated)}, a count of right or wrong answers was too small to"
+            " leave. It is estimated from the counts by risk, for sensitivity and specificity."
+        )
+        blocks.append(Text(note, "note"))
+    return blocks
+
+
+def _square(x_title: str, y_title: str) -> dict[str, object]:
+    scale = {"range": [0, 1], "constrain": "domain", "tickformat": ".0%"}
+    y_axis = axis(y_title, **scale, scaleanchor="x")
+    return {"xaxis": axis(x_title, **scale), "yaxis": y_axis, "shapes": [_DIAGONAL], "height": 380}
+
+
+def _roc(curves: Curves) -> list[Block]:
+    if not curves.roc:
+        return []
+    header, (x, y) = ["1 - specificity", "Sensitivity"], zip(*curves.roc, strict=True)
+    trace = {"type": "scatter", "mode": "lines", "x": x, "y": y, "line": {"color": COLOURS[0]}}
+    note = "Each point is one threshold. A model that knows nothing lies on the dotted line."
+    return [Figure(Table("ROC curve", header, curves.roc), [trace], _square(*header), note)]
+
+
+def _calibration(curves: Curves) -> Figure:
+    expected = [group.expected for group in curves.calibration]
+    observed = [group.observed for group in curves.calibration]
+    trace = {
+        "type": "scatter",
+        "mode": "lines+markers",
+        "x": expected,
+        "y": [share.estimate for share in observed],
+        "line": {"color": COLOURS[0]},
+        "error_y": {
+            "symmetric": False,
+            "array": [share.high - share.estimate for share in observed],
+            "arrayminus": [share.estimate - share.low for share in observed],
+        },
+    }
+    header = [EXPECTED.heading, OBSERVED.heading, "95% interval, from", "95% interval, to", "Rows"]
+    rows = [
+        [group.expected, share.estimate, share.low, share.high, group.rows]
+        for group, share in zip(curves.calibration, observed, strict=True)
+    ]
+    note = "Rows are grouped by their predicted risk. Risks that are right lie on the dotted line."
+    return Figure(Table("Calibration curve", header, rows), [trace], _square(*header[:2]), note)
+
+
+def _breakdown(scores: list[Score], result: Scoring, spec: ScoringSpec) -> Table:
+    parts = result.breakdown.values()
+    rows = [["Rows", *(f"{part.rows:,}" for part in parts)]]
+    rows += [
+        [_heading(score, result, spec), *(shown(score, p.intervals.get(score.name)) for p in parts)]
+        for score in scores
+    ]
+    return Table(f"By {spec.by}, with 95% intervals", ["Score", *result.breakdown], rows)
+
+
+def _by_client(score: Score, result: Scoring) -> list[Block]:
+    rows = {
+        name: (found.estimate, found.low, found.high)
+        for name, intervals in result.intervals_by_client.items()
+        if (found := intervals.get(score.name))
+    }
+    title = f"{score.heading} of each client, with its 95% interval"
+    chart = forest_plot(title, "Client", score.heading, rows, no_effect=score.chance)
+    return [chart] if len(rows) > 1 else []
