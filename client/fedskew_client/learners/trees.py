@@ -6,20 +6,15 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from fedskew_client.data.shard import Part, Rows
+from fedskew_client.data.shard import Part
 from fedskew_client.learners.families.base import in_blocks
-from fedskew_common.models.forest import Forest, Nodes, Values, column_values
+from fedskew_common.models.forest import Forest, Nodes, column_values
 from fedskew_common.models.weights import Weights
 from fedskew_common.stats.arrays import Floats, Integers
 from fedskew_common.stats.trees.cuts import PARTS, count_parts, ranks
 from fedskew_common.stats.trees.histograms import Bins, in_units
 from fedskew_common.stats.trees.losses import Loss
 from fedskew_common.task.schema import Task
-
-
-def values_of(rows: Rows, task: Task) -> Values:
-    blocks = in_blocks(rows, task.input_shape[0])
-    return np.concatenate([column_values(block, task) for block in blocks])
 
 
 @dataclass(frozen=True)
@@ -40,7 +35,8 @@ class TreeLearner:
         self.part = part
         self.rows = len(fitted)
         order = np.concatenate([fitted, held])
-        self._values, self._y = values_of(part.x, task)[order], part.y[order]
+        values = [column_values(block, task) for block in in_blocks(part.x, task.input_shape[0])]
+        self._values, self._y = np.concatenate(values)[order], part.y[order]
         self._numbers = task.numeric_features
         self._binned: tuple[Bins, NDArray[np.uint16]] | None = None
         self._round: _Round | None = None

@@ -39,7 +39,7 @@ def column_values(features: NDArray[Any], task: Task) -> Values:
     """From a table's features, in which the categories are one-hot."""
     numbers = start = task.numeric_features
     values = np.empty((len(features), len(task.columns)), np.float32)
-    values[:, :numbers] = np.where(np.isfinite(features), features, np.nan)[:, :numbers]
+    values[:, :numbers] = features[:, :numbers]
     for at, column in enumerate(ordered_columns(task)[numbers:], numbers):
         hot = features[:, start : start + len(column.categories)]
         values[:, at] = np.where(hot.any(axis=1), hot.argmax(axis=1), np.nan)
@@ -82,7 +82,7 @@ class Forest:
         ):
             raise ValueError("the arrays are not those of trees")
         forest = cls(task.numeric_features, **{name: arrays[name] for name in _TYPES})
-        if not forest._fits(task):
+        if not forest._fits(task) or forest.depth() > MAX_DEPTH:
             raise ValueError("the trees do not fit their task")
         return forest
 
@@ -97,6 +97,15 @@ class Forest:
     @property
     def nodes(self) -> int:
         return len(self.column)
+
+    def depth(self) -> int:
+        """That of the deepest tree, counted no further than one past the limit."""
+        nodes, depth = self.root, 0
+        while depth <= MAX_DEPTH and len(nodes := nodes[self.column[nodes] != LEAF]):
+            reached = np.zeros(self.nodes, bool)
+            reached[self.left[nodes]] = reached[self.left[nodes] + 1] = True
+            nodes, depth = np.flatnonzero(reached).astype(np.int32), depth + 1
+        return depth
 
     def first(self, trees: int) -> "Forest":
         """Trees that were grown together interleave their nodes, so cut only between rounds."""
@@ -120,18 +129,15 @@ class Forest:
         return all(np.array_equal(own[: len(start)], start) for own, start in pairs)
 
     def leaves(self, values: Values, roots: Nodes) -> Nodes:
-        """Rows x roots: the leaf that each row reaches. Raises ValueError."""
+        """Rows x roots: the leaf that each row reaches."""
         node = np.tile(roots, (len(values), 1))
         cells, row_starts = values.ravel(), np.arange(len(values))[:, None] * values.shape[1]
-        for _ in range(MAX_DEPTH + 1):
-            column = self.column[node]
-            if not (inner := column != LEAF).any():
-                return node
+        while (inner := (column := self.column[node]) != LEAF).any():
             value, threshold = cells[row_starts + column], self.threshold[node]
             goes_left = np.where(column < self.numbers, value < threshold, value == threshold)
             goes_left |= np.isnan(value) & self.missing_left[node]
             node = np.where(inner, self.left[node] + ~goes_left, node)
-        raise ValueError(f"a tree is deeper than {MAX_DEPTH}")
+        return node
 
     def outputs(self, values: Values) -> Floats:
         outputs = np.tile(self.base.astype(np.float64), (len(values), 1))

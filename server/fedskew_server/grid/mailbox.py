@@ -15,7 +15,7 @@ from fedskew_common.wire.frames import Frame, Hello, Kind
 from fedskew_server.grid.fleet import INVALID, Fleet, Node
 
 MAX_MESSAGE_BYTES = 2**31 - 1
-_IN_MEMORY_BYTES = 4096  # Scores are not worth a file.
+_IN_MEMORY_BYTES = 2**15  # Scores and small sums are not worth a file.
 _WAIT_SECONDS = 0.1
 
 

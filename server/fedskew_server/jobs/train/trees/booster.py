@@ -8,7 +8,7 @@ import numpy as np
 from fedskew_common.base.schema import Schema
 from fedskew_common.models.forest import Forest, Nodes, ordered_columns
 from fedskew_common.models.state import State
-from fedskew_common.models.weights import ModelCard, SavedModel
+from fedskew_common.models.weights import ModelCard, SavedModel, Weights
 from fedskew_common.queries.base import Setup
 from fedskew_common.stats.arrays import Floats, Integers
 from fedskew_common.stats.trees.growing import grow, planted
@@ -59,7 +59,8 @@ class Booster:
             )
             self._bins = Bins.read(saved.arrays["bins"], self._task)
             self._forest = Forest.read(saved.arrays["trees"], self._task)
-            self._gains: Floats = saved.arrays["gains"]["gain"]
+            self._gains: Floats = saved.arrays["found"]["gains"]
+            self._roots = saved.arrays["found"].get("roots")
         else:
             self.summing = Summing(federation, roster, sorted(sites), self.params)
             self._begin(roster.setup)
@@ -105,7 +106,7 @@ class Booster:
             model=TREES,
             family=TREES,
             task=self._task.shared(),
-            scaling=self.summing.roster.setup.scaling,
+            scaling=self.summing.roster.setup.scaling,  # Only for flagging unusual rows.
             label_scaling=self._record.setup.label_scaling,
             positive=self._positive,
         )
@@ -134,9 +135,9 @@ class Booster:
         traffic = self.summing.upload_bytes, self.summing.download_bytes
         record = self._record.model_copy(update={"traffic": traffic})
         arrays = {"trees": self._forest.arrays(), "bins": self._bins.arrays}
-        return State(
-            arrays | {"gains": {"gain": self._gains}}, {"booster": record.model_dump(mode="json")}
-        )
+        found: Weights = {"gains": self._gains}
+        found |= {} if self._roots is None else {"roots": self._roots}
+        return State(arrays | {"found": found}, {"booster": record.model_dump(mode="json")})
 
     def _begin(self, setup: Setup) -> None:
         # The columns' scaling would only lengthen every request.

@@ -1,0 +1,138 @@
+"""Boosted trees beside pooled XGBoost, and what they cost.
+
+    python -m benchmarks.trees DATA [scores|cost]
+
+DATA holds wine/ and stroke/countries/. `scores` gives both the same training rows and settings,
+and scores their answers for the pooled test rows. `cost` times commands from launch to exit.
+"""
+
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import psutil
+import xgboost
+from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.metrics import roc_auc_score, root_mean_squared_error
+from sklearn.preprocessing import StandardScaler
+
+import fedskew
+from fedskew_client.data import federation_task, find_shards
+from fedskew_common.task.schema import save_task
+from fedskew_server.jobs.train.spec import TrainSpec
+from tests.cluster import FEDSKEW, ServerProcess
+from tests.helpers import sites_from
+from tests.support import run_in_memory, wait_until
+
+SEEDS = range(3)
+RUNS = 5
+DATA = {
+    "wine": ("wine", ";", {"label": "quality", "target": "number"}, 6),
+    "stroke": ("stroke/countries", ",", {"label": "outcome"}, 4),
+}
+
+
+def against_xgboost(data, name, scratch, seed=0, rounds=100, lr=0.1):
+    """RMSE for wine, and AUROC for stroke."""
+    folder, separator, roles, depth = DATA[name]
+    rng, frames = np.random.default_rng(seed), {}
+    for site, path in find_shards(data / folder).items():
+        frame = pd.read_csv(path, sep=separator)
+        frames[site] = frame.assign(part=np.where(rng.random(len(frame)) < 0.25, "test", "train"))
+    rows = pd.concat(frames.values(), ignore_index=True)
+    x, y, test = (
+        rows.drop(columns=[roles["label"], "part"]),
+        rows[roles["label"]],
+        rows.part == "test",
+    )
+    classes = name == "stroke"
+    y = y == "poor" if classes else y
+
+    params = {"depth": depth, "bins": 64, "l2": 1, "min_weight": 5, "patience": 0}
+    spec = TrainSpec(model="trees", rounds=rounds, lr=lr, params=params)
+    outcome = run_in_memory(sites_from(frames, scratch, split="part", **roles), spec)
+    outcome.models["model"].save(scratch / "model.safetensors")
+    ours = fedskew.predict(scratch, x[test])["p(poor)" if classes else "prediction"]
+
+    x = x.astype(dict.fromkeys(x.select_dtypes(exclude="number"), "category"))
+    settings = {"max_depth": depth, "max_bin": 64, "lambda": 1, "min_child_weight": 5, "eta": lr}
+    settings |= {"objective": "binary:logistic" if classes else "reg:squarederror", "nthread": 1}
+    settings |= {"max_cat_to_onehot": 99}
+    fitted, held = (xgboost.DMatrix(x[at], y[at], enable_categorical=True) for at in (~test, test))
+    wide = StandardScaler().fit_transform(pd.get_dummies(x))
+    line = (LogisticRegression() if classes else LinearRegression()).fit(wide[~test], y[~test])
+    answers = {
+        "trees": ours,
+        "xgboost": xgboost.train(settings, fitted, rounds).predict(held),
+        "regression": (line.decision_function if classes else line.predict)(wide[test]),
+        "nothing": np.full(test.sum(), y[~test].mean()),
+    }
+    score = roc_auc_score if classes else root_mean_squared_error
+    return {model: score(y[test], answer) for model, answer in answers.items()}
+
+
+def scores(data, scratch):
+    for name in DATA:
+        runs = pd.DataFrame(against_xgboost(data, name, scratch / f"{name}{s}", s) for s in SEEDS)
+        gap = (runs.trees - runs.xgboost).abs().max()
+        print(name, runs.mean().round(4).to_dict(), f"largest gap {gap:.4f}", flush=True)
+
+
+def cost(data, scratch):
+    shards = data / "stroke/countries"
+    where = ["--shards", shards, "--label", "outcome", "--out", scratch / "out"]
+    hundred = ["train", "--model", "trees", "--param", "patience=0"]
+    for name, job in {"100 trees": hundred, "the defaults": hundred[:3]}.items():
+        walls, before = [], os.times()
+        for _ in range(RUNS):
+            began = time.perf_counter()
+            subprocess.run([*FEDSKEW, *job, *where], check=True, capture_output=True)
+            walls.append(time.perf_counter() - began)
+        cpu = (sum(os.times()[2:4]) - sum(before[2:4])) / RUNS
+        spread = f"{min(walls):.1f} to {max(walls):.1f}"
+        print(
+            f"{name}: {statistics.median(walls):.1f} s ({spread}), {cpu:.1f} s of CPU", flush=True
+        )
+    one_client(shards, scratch)
+
+
+def one_client(shards, scratch):
+    """The largest site as a process of its own, from its launch until it has joined."""
+    save_task(federation_task(list(find_shards(shards).values()), "outcome")[0], scratch / "task")
+    with ServerProcess(scratch / "server") as server:
+        server.coordinator.invite("uk").save(scratch / "uk.kit")
+        flags = [
+            "--kit",
+            scratch / "uk.kit",
+            "--data",
+            shards / "uk.csv",
+            "--task",
+            scratch / "task",
+        ]
+        began = time.perf_counter()
+        client = psutil.Popen(
+            [*FEDSKEW, "client", *flags, "--allow", "all"], stderr=subprocess.DEVNULL
+        )
+        try:
+            wait_until(lambda: server.coordinator.clients()[0].connected)
+            wall, cpu = time.perf_counter() - began, sum(client.cpu_times()[:2])
+            server.coordinator.train(model="trees", params={"patience": 0})
+            status = Path(f"/proc/{client.pid}/status").read_text()
+            peak = int(status.partition("VmHWM:")[2].split()[0]) / 1024
+            print(
+                f"a client: joins in {wall:.1f} s ({cpu:.1f} s of CPU), and peaks at {peak:.0f} MB"
+            )
+        finally:
+            client.kill()
+
+
+if __name__ == "__main__":
+    for part in sys.argv[2:] or ["scores", "cost"]:
+        with tempfile.TemporaryDirectory() as folder:
+            {"scores": scores, "cost": cost}[part](Path(sys.argv[1]), Path(folder))
