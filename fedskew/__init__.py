@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from fedskew_common.task.schema import Task
     from fedskew_server.jobs.evaluate.result import EvaluateResult
     from fedskew_server.jobs.evaluate.spec import EvaluateSpec
+    from fedskew_server.jobs.fit.result import FitResult
+    from fedskew_server.jobs.fit.spec import FitSpec
     from fedskew_server.jobs.measure.result import MeasureResult
     from fedskew_server.jobs.measure.spec import MeasureSpec
     from fedskew_server.jobs.recommend.result import RecommendResult
@@ -33,6 +35,8 @@ __all__ = [
     "EvaluateResult",
     "EvaluateSpec",
     "FedskewError",
+    "FitResult",
+    "FitSpec",
     "Hook",
     "InputError",
     "JobError",
@@ -62,6 +66,8 @@ _HOMES = {
     "fedskew_common.base.errors": ["FedskewError", "InputError", "JobError"],
     "fedskew_server.jobs.evaluate.spec": ["EvaluateSpec"],
     "fedskew_server.jobs.evaluate.result": ["EvaluateResult"],
+    "fedskew_server.jobs.fit.spec": ["FitSpec"],
+    "fedskew_server.jobs.fit.result": ["FitResult"],
     "fedskew_server.jobs.measure.spec": ["MeasureSpec"],
     "fedskew_server.jobs.measure.result": ["MeasureResult"],
     "fedskew_server.jobs.recommend.spec": ["RecommendSpec"],

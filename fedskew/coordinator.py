@@ -21,6 +21,7 @@ from fedskew_common.wire.addresses import ascii_host, is_loopback
 from fedskew_common.wire.kit import Kit, new_key_and_request
 from fedskew_server.coordinator.tickets import sign_in_link
 from fedskew_server.jobs.evaluate.result import EvaluateResult
+from fedskew_server.jobs.fit.result import FitResult
 from fedskew_server.jobs.measure.result import MeasureResult
 from fedskew_server.jobs.recommend.result import RecommendResult
 from fedskew_server.jobs.registry import find_kind
@@ -87,6 +88,10 @@ class Coordinator:
     def recommend(self, *, on_event: OnEvent | None = None, **settings: Any) -> RecommendResult:
         """Measure, race strategies, and wait for the result. `settings` are RecommendSpec's."""
         return cast(RecommendResult, self.run("recommend", on_event=on_event, **settings))
+
+    def fit(self, *, on_event: OnEvent | None = None, **settings: Any) -> FitResult:
+        """Fit a regression and wait for the result. `settings` are FitSpec's."""
+        return cast(FitResult, self.run("fit", on_event=on_event, **settings))
 
     def evaluate(
         self, model: str | Path, *, on_event: OnEvent | None = None, **settings: Any

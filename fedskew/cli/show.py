@@ -34,7 +34,8 @@ def _show(block: Block) -> None:
     elif isinstance(block, Facts):
         paragraph("   ".join(f"{name} {value}" for name, value in block.values.items()), "bold")
     else:
-        show_table(block.table if isinstance(block, Figure) else block, _MOST)
+        table = block.table if isinstance(block, Figure) else block
+        show_table(table, None if table.whole else _MOST)
 
 
 def paragraph(text: str, style: str | None = None) -> None:

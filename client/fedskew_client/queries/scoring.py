@@ -26,10 +26,9 @@ class ScoringModel(Responder[ScoreModel]):
     def admit(self, request: ScoreModel) -> ScoreModel:
         if request.by and breakdown_problem(self.site.shard.task, request.by):
             request = request.model_copy(update={"by": None})  # Other sites may have the column.
-        # Details would say what its labels are like.
-        return (
-            request if self.policy.label_number else request.model_copy(update={"details": False})
-        )
+        # These would say what its labels are like.
+        without = {"details": False, "calibration": False}
+        return request if self.policy.label_number else request.model_copy(update=without)
 
     def answer(self, request: ScoreModel, received: Records) -> tuple[Schema, Records]:
         parts: list[PartName] = ["train", "test"] if request.part == "all" else [request.part]
@@ -59,7 +58,14 @@ class ScoringModel(Responder[ScoreModel]):
             focus if request.details else None,
         )
         units = len(rows.y) if rows.groups is None else effective_groups(rows.groups)
-        return scores.model_copy(update={"units": float(units)})
+        more = {"units": float(units)}
+        if request.calibration:
+            target, errors = card.task.labels, dict(scores.errors)
+            found = target.calibration(rows.y, rows.outputs, rows.groups, card.label_scaling)
+            for name, (value, error) in found.items():
+                more[name], errors[name] = value, error
+            return Assessment(**scores.model_dump() | more | {"errors": errors})
+        return scores.model_copy(update=more)
 
     def _subgroups(self, request: ScoreModel, rows: Applied, focus: Focus) -> dict[str, Assessment]:
         if not request.by or rows.categories is None:

@@ -38,6 +38,8 @@ class ScoreModel(AboutModel):
     """`validation` is the part of the training rows that `holdout` leaves out elsewhere."""
     details: bool = False
     """For classes: every standard error, and with two of them calibration and binned counts."""
+    calibration: bool = False
+    """For a number or survival: how the predictions line up with the labels."""
     threshold: float = Field(0.5, gt=0, lt=1)
     by: Name | None = None
     """A column of categories, each of which is also scored by itself."""

@@ -1,10 +1,12 @@
-"""How predicted numbers and hazards line up with what came. `risks` has the same for classes."""
+"""How predictions line up with what came. `risks` has the scores of two classes."""
 
 import numpy as np
+from scipy.special import log_softmax
 
 from fedskew_common.stats.arrays import Floats, Integers
 from fedskew_common.stats.errors import error_of_mean, error_of_sum
 from fedskew_common.stats.regression.cox import Cox
+from fedskew_common.stats.regression.family import Derivatives
 from fedskew_common.stats.regression.newton import Newton
 
 Estimate = tuple[float, float]
@@ -39,3 +41,17 @@ def hazard_slope(y: Floats, log_hazard: Floats, groups: Integers | None) -> Esti
     # With few events the robust error is too small.
     error = max(error_of_sum(influence, groups), variance**0.5)
     return float(newton.theta[0]) / spread, error / spread
+
+
+def class_offsets(rows: Integers, logits: Floats) -> Floats:
+    """What to add to each class's logit for its chances to add up to its `rows`. The first is 0."""
+    shares = np.log(rows) - np.logaddexp.reduce(log_softmax(logits, axis=1), axis=0)
+    newton = Newton((shares - shares[0])[1:], np.zeros(len(rows) - 1))
+    while not newton.ending:
+        offsets = np.append(0, newton.theta)
+        totals = np.logaddexp.reduce(logits + offsets, axis=1, keepdims=True)
+        chances = np.exp(logits + offsets - totals)[:, 1:]
+        hessian = np.diag(chances.sum(axis=0)) - chances.T @ chances
+        gradient = chances.sum(axis=0) - rows[1:]
+        newton.take(Derivatives(totals.sum() - rows @ offsets, gradient, hessian))
+    return np.append(0, newton.theta)

@@ -102,6 +102,11 @@ class Roster(Schema):
     def card(self) -> ModelCard:
         return self.setup.card(self.setup.model, self.task)
 
+    def on_cpu(self) -> "Roster":
+        """For a job that uses no other device, whichever the sites have."""
+        sites = {name: s.model_copy(update={"device": "cpu"}) for name, s in self.sites.items()}
+        return self.model_copy(update={"sites": sites})
+
     def bind(self, federation: Federation, processes: Mapping[str, str] = {}) -> None:
         """`processes` have just described themselves. Any other is asked to before it counts."""
         query = DescribeData if self.setup.model == NO_MODEL else Describe

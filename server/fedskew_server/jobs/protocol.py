@@ -10,7 +10,6 @@ from fedskew_common.models.state import State
 from fedskew_common.models.weights import SavedModel
 from fedskew_server.federation.roster import Roster
 
-
 T = TypeVar("T")
 
 

@@ -8,6 +8,7 @@ from pydantic import BeforeValidator, ConfigDict, SerializeAsAny
 from fedskew_common.base.errors import InputError
 from fedskew_common.base.plugins import find_plugins, load_plugin
 from fedskew_server.jobs.evaluate.spec import EvaluateSpec
+from fedskew_server.jobs.fit.spec import FitSpec
 from fedskew_server.jobs.measure.spec import MeasureSpec
 from fedskew_server.jobs.recommend.spec import RecommendSpec
 from fedskew_server.jobs.spec import JobSpec
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
 # Each has its KIND in the module `kind` beside its spec.
 _BUILT_IN: dict[str, type[JobSpec]] = {
     spec.model_fields["kind"].default: spec
-    for spec in (MeasureSpec, RecommendSpec, TrainSpec, EvaluateSpec)
+    for spec in (MeasureSpec, RecommendSpec, TrainSpec, FitSpec, EvaluateSpec)
 }
 
 

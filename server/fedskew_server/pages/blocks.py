@@ -41,6 +41,8 @@ class Table:
     """How its fractions are written, as for `format`."""
     main: bool = False
     """The result's one table: a spreadsheet gets it, and a terminal shows it for its figure."""
+    whole: bool = False
+    """A terminal shows every row, however many."""
 
     def cell(self, value: str | float | None) -> str:
         if isinstance(value, str):

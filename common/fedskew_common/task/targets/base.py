@@ -298,7 +298,7 @@ class Target(ABC):
 
     def check_scores(self, scores: Scores) -> None:
         """Raise ValueError on scores that cannot be true."""
-        for score in self.scores:
+        for score in (*self.scores, *self.calibration_scores):
             score.check(scores)
 
     @classmethod

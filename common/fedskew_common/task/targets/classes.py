@@ -12,6 +12,7 @@ from fedskew_common.base.errors import InputError, JobError, ShardError
 from fedskew_common.base.text import fold, listed, require_distinct, spellings
 from fedskew_common.queries.training import LocalTraining
 from fedskew_common.stats.arrays import Floats, Integers, Mask
+from fedskew_common.stats.calibration import class_offsets
 from fedskew_common.stats.errors import error_of_mean, error_of_sum
 from fedskew_common.stats.scaling import ColumnSums, Scaling
 from fedskew_common.stats.skew.accuracies.comparison import Accuracies
@@ -26,8 +27,12 @@ from fedskew_common.task.disclosures import CLASS_COUNTS, SCORE_COUNTS
 from fedskew_common.task.scores import Score, Scores
 from fedskew_common.task.targets.base import Aliases, Cells, Labels, Target, Vocabulary
 from fedskew_common.task.targets.class_details import (
+    EXPECTED,
+    INTERCEPT,
+    OBSERVED,
     POOLED_AUROC,
     RISK_SCORES,
+    SLOPE,
     answer_influences,
     approximate_errors,
     with_risks,
@@ -71,6 +76,7 @@ class Classes(Target):
     )
     detail_scores = (POOLED_AUROC, *RISK_SCORES)
     skill = KAPPA
+    calibration_scores = (OBSERVED, EXPECTED, INTERCEPT, SLOPE)
     families = ("logistic",)
     scaled = False
     sums_disclose = CLASS_COUNTS
@@ -243,6 +249,18 @@ class Classes(Target):
         if wish is not None and fold(wish) not in known:
             raise JobError(f"--positive {wish!r} is not one of the classes ({listed(classes)}).")
         return classes[-1 if wish is None else known[fold(wish)]]
+
+    def at_new_site(self) -> Sequence[Score]:
+        accuracy, *_, auroc = self.scores
+        return [auroc, accuracy, *self.calibration_scores] if self.width == 2 else [KAPPA, accuracy]
+
+    def recalibration(self, y: Labels, outputs: Floats, scaling: Scaling | None) -> Floats:
+        if not (rows := np.bincount(y, minlength=self.width)).all():
+            raise InputError(
+                f"No row has the class {self.task.classes[rows.argmin()]!r}, so its share cannot be"
+                " set. Give more rows."
+            )
+        return class_offsets(rows, outputs)
 
     def renumbered(self, y: Labels, read_as: "Task") -> Labels:
         known = self.task.class_numbers()

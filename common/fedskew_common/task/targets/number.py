@@ -9,13 +9,13 @@ from numpy.typing import NDArray
 
 from fedskew_common.base.text import significant
 from fedskew_common.stats.arrays import Floats, Integers, ratio
+from fedskew_common.stats.calibration import of_numbers
 from fedskew_common.stats.errors import error_of_mean, error_of_sum
 from fedskew_common.stats.scaling import Scaling
 from fedskew_common.stats.trees.losses import Loss, SquaredError
 from fedskew_common.task.scores import Score, Scores
 from fedskew_common.task.targets.base import Labels, Target
 from fedskew_common.task.targets.class_details import INTERCEPT, SLOPE
-from fedskew_common.stats.calibration import of_numbers
 
 if TYPE_CHECKING:
     from fedskew_common.models.graph import Graph

@@ -14,12 +14,14 @@ from fedskew_common.base.errors import JobError, ShardError, TaskMismatch
 from fedskew_common.base.text import fold
 from fedskew_common.queries.training import LocalTraining
 from fedskew_common.stats.arrays import Floats, Integers
+from fedskew_common.stats.calibration import hazard_slope
 from fedskew_common.stats.concordance import concordance
 from fedskew_common.stats.scaling import ColumnSums, Scaling
 from fedskew_common.stats.small_cells import too_small
 from fedskew_common.task.assessment import Focus
 from fedskew_common.task.scores import Score, Scores
 from fedskew_common.task.targets.base import Cells, Labels, Target, Vocabulary, bands
+from fedskew_common.task.targets.class_details import SLOPE
 
 if TYPE_CHECKING:
     from fedskew_common.models.graph import Graph

@@ -107,7 +107,9 @@ def _reading(result: FitResult) -> list[str]:
             " p-values are only a guide."
         )
     if family.least_squares:
-        own, blind = (significant((2 * s / result.rows) ** 0.5) for s in (result.loss, result.null_loss))
+        own, blind = (
+            significant((2 * s / result.rows) ** 0.5) for s in (result.loss, result.null_loss)
+        )
         found.append(f"On these rows the RMSE is {own}, and the mean alone gives {blind}.")
     return found
 

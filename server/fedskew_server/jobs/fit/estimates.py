@@ -7,13 +7,13 @@ from functools import cached_property
 import numpy as np
 from scipy.special import stdtr, stdtrit
 
-from fedskew_server.jobs.protocol import Unfittable
 from fedskew_common.models.regression import INTERCEPT
 from fedskew_common.models.weights import Weights
 from fedskew_common.stats.arrays import Floats, Mask
 from fedskew_common.stats.regression.newton import Newton, Point, variances
 from fedskew_server.jobs.fit.design import Design
 from fedskew_server.jobs.fit.result import Coefficient
+from fedskew_server.jobs.protocol import Unfittable
 
 _LARGEST_POWER = 700
 """Of e that a float holds."""

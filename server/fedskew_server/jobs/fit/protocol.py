@@ -1,7 +1,5 @@
 """A regression: survey the sites, then step on their summed derivatives until nothing moves."""
 
-from collections.abc import Generator
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -13,7 +11,7 @@ from fedskew_common.queries.regression import Surveyed
 from fedskew_common.stats.regression.newton import Newton
 from fedskew_server.federation.enrolment import enrol
 from fedskew_server.federation.federation import Federation
-from fedskew_server.federation.roster import Roster, rejoin
+from fedskew_server.federation.roster import rejoin
 from fedskew_server.federation.same_sites import SitesLost
 from fedskew_server.jobs.fit import troubles
 from fedskew_server.jobs.fit.design import Design, family_for, task_for
@@ -34,7 +32,7 @@ def fit(federation: Federation, spec: FitSpec, assignment: Assignment) -> Steps:
 def _fit(spec: FitSpec, federation: Federation, assignment: Assignment) -> Steps:
     """A checkpoint holds just the sites. The few steps are taken again, to the same result."""
     saved = assignment.checkpoint
-    roster = rejoin(federation, saved) if saved else _on_cpu(enrol(federation, "fit"))
+    roster = rejoin(federation, saved) if saved else enrol(federation, "fit").on_cpu()
     family, task = family_for(roster.task, spec), task_for(roster.task, spec)
     task.labels.positive(spec.positive)
     summing = Summing(federation, roster, task, family, spec.keep_incomplete)
@@ -62,11 +60,6 @@ def _fit(spec: FitSpec, federation: Federation, assignment: Assignment) -> Steps
         except SitesLost as lost:
             sites, settled = lost.remaining(federation, settled or sites, len(roster.sites)), None
             yield Event("restarted", f"Fitting anew, without {in_words(lost.clients)}")
-
-
-def _on_cpu(roster: Roster) -> Roster:
-    sites = {name: s.model_copy(update={"device": "cpu"}) for name, s in roster.sites.items()}
-    return roster.model_copy(update={"sites": sites})
 
 
 def _solved(

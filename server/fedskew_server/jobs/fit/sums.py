@@ -79,9 +79,7 @@ class Summing:
             "keep_incomplete": self.keep_incomplete,
         }
 
-    def _derive(
-        self, design: Design, sites: list[str], theta: Floats, spread: Spread
-    ) -> Weights:
+    def _derive(self, design: Design, sites: list[str], theta: Floats, spread: Spread) -> Weights:
         request = Derive(
             **self._asked(),
             scaling=design.scaling,

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from fedskew_server.jobs.protocol import Unfittable
 from fedskew_common.base.text import in_words, listed
 from fedskew_server.jobs.fit.estimates import Solution
 from fedskew_server.jobs.fit.result import RowsUsed
+from fedskew_server.jobs.protocol import Unfittable
 
 EVENTS_PER_TERM = 10
 OVERDISPERSED = 1.5

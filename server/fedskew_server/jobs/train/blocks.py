@@ -16,6 +16,7 @@ from fedskew_server.jobs.recommend.blocks import racing, recommendation_sections
 from fedskew_server.jobs.scoring.blocks import scoring_sections
 from fedskew_server.jobs.train.result import Baseline, Round, TrainResult
 from fedskew_server.jobs.train.trees.blocks import stopping, tree_sections
+from fedskew_server.jobs.validation.blocks import validation_sections
 from fedskew_server.pages.blocks import (
     COLOURS,
     MOST_LABELS,
@@ -56,7 +57,8 @@ def training_sections(result: TrainResult) -> list[Section]:
     leading = next((s for s in target.scores if s.name == result.settings.score), main)
     scores = scoring_sections(target, result, result.settings, leading)
     trees = tree_sections(result.trees) if result.trees else []
-    return [headline, *scores, clients, *trees, *recommended]
+    validation = validation_sections(target, result.validation)
+    return [headline, *scores, clients, *trees, *validation, *recommended]
 
 
 def baseline_texts(target: type[Target], baseline: Baseline) -> list[Text]:

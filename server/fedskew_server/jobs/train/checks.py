@@ -8,7 +8,9 @@ from fedskew_common.task.targets import all_targets
 from fedskew_server.jobs.spec import TREES
 from fedskew_server.jobs.train.spec import MAIN_SCORE, RoundsSpec, TrainSpec
 from fedskew_server.jobs.train.trees.settings import tree_params
+from fedskew_server.jobs.validation.spec import check_validation
 from fedskew_server.strategies import find_strategy
+from fedskew_server.strategies.base import Strategy
 from fedskew_server.strategies.hierarchical import WarmupParams
 
 
@@ -42,18 +44,30 @@ def check_rounds(spec: RoundsSpec) -> None:
 
 def check_training(spec: TrainSpec) -> None:
     check_rounds(spec)
+    check_validation(spec)
     if spec.model == TREES:
         tree_params(spec)
         return
     if spec.strategy == "auto":
         if spec.params:
             raise InputError("`auto` chooses its own parameters. Name a strategy to give some.")
+        _require_one_model(spec, not spec.per_site)
         return
-    params = find_strategy(spec.strategy).parse(spec.params)
+    strategy = find_strategy(spec.strategy)
+    _require_one_model(spec, not strategy.site_models and strategy.model_of is Strategy.model_of)
+    params = strategy.parse(spec.params)
     if params.selection != "random" and spec.fraction == 1:
         raise InputError(f"selection={params.selection} needs a fraction below 1 to select from.")
     if isinstance(params, WarmupParams) and params.warmup > spec.rounds:
         raise InputError(
             f"{spec.strategy} groups the clients in round {params.warmup}. Train for at least that"
             " many rounds, or lower its parameter warmup."
+        )
+
+
+def _require_one_model(spec: TrainSpec, one: bool) -> None:
+    if spec.validate == "sites" and not one:
+        raise InputError(
+            "--validate sites needs one model that a new site could take, and this training gives"
+            " sites different ones. Use a strategy such as fedavg."
         )

@@ -6,6 +6,7 @@ from fedskew_server.jobs.train.checks import check_training, racing_names
 from fedskew_server.jobs.train.protocol import train
 from fedskew_server.jobs.train.result import TrainResult
 from fedskew_server.jobs.train.spec import TrainSpec
+from fedskew_server.jobs.validation.blocks import validation_files
 from fedskew_server.strategies import strategy_names
 
 KIND = JobKind(
@@ -17,4 +18,5 @@ KIND = JobKind(
     progress=rounds_so_far,
     choices=lambda: {"strategy": ["auto", *strategy_names()], "score": racing_names()},
     form_help=strategy_table,
+    files=lambda result: validation_files(result.validation),
 )

@@ -20,12 +20,24 @@ from fedskew_server.jobs.scoring import score_model
 from fedskew_server.jobs.spec import TREES
 from fedskew_server.jobs.train.checks import check_scoring
 from fedskew_server.jobs.train.outcome import round_event, training_result
+from fedskew_server.jobs.train.result import TrainResult
 from fedskew_server.jobs.train.rounds import Run
 from fedskew_server.jobs.train.spec import RoundsSpec, TrainSpec
 from fedskew_server.jobs.train.trees.protocol import train_trees
+from fedskew_server.jobs.validation.protocol import Making, validated
 
 
 def train(federation: Federation, spec: TrainSpec, assignment: Assignment) -> Steps:
+    def again(result: TrainResult) -> Making:
+        """A fold does not race the strategies anew."""
+        chosen = result.recommendation
+        settled = chosen.model_dump(include={"strategy", "params"}) if chosen else {}
+        return partial(_train, spec.model_copy(update=settled))
+
+    return validated(federation, spec, assignment, partial(_train, spec), again=again)
+
+
+def _train(spec: TrainSpec, federation: Federation, assignment: Assignment) -> Steps:
     """First finds out what the spec leaves open: the strategy, or its groups."""
     if spec.model == TREES:
         return (yield from train_trees(federation, spec, assignment))

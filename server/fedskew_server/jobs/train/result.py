@@ -9,6 +9,7 @@ from fedskew_server.jobs.recommend.result import RecommendResult
 from fedskew_server.jobs.result import Report, Result
 from fedskew_server.jobs.scoring.result import Scoring
 from fedskew_server.jobs.train.spec import TrainSpec
+from fedskew_server.jobs.validation.result import Validation
 
 
 class MeanScores(Report):
@@ -105,4 +106,5 @@ class TrainResult(MeanScores, Scoring, Result):
     recommendation: RecommendResult | None = None
     """Why `auto` chose this strategy."""
     trees: Boosting | None = added(None)
+    validation: Validation | None = added(None)
     settings: TrainSpec

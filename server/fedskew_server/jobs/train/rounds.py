@@ -21,6 +21,7 @@ from fedskew_server.federation.federation import Federation
 from fedskew_server.federation.roster import Roster
 from fedskew_server.federation.start import Frozen
 from fedskew_server.federation.sums import Terms
+from fedskew_server.jobs.protocol import Unfittable
 from fedskew_server.jobs.train import selection
 from fedskew_server.jobs.train.divergence import Divergence
 from fedskew_server.jobs.train.result import Round
@@ -29,7 +30,7 @@ from fedskew_server.strategies import find_strategy
 from fedskew_server.strategies.base import Setting, Update
 
 
-class Diverged(JobError):
+class Diverged(Unfittable):
     pass
 
 

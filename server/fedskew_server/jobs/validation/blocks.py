@@ -49,7 +49,9 @@ def validation_files(validation: Validation | None) -> dict[str, str]:
 
 def _method(validation: Validation) -> str:
     folds = len(validation.folds)
-    without = "each site" if max(map(len, validation.folds)) == 1 else f"each of {folds} groups of sites"
+    without = (
+        "each site" if max(map(len, validation.folds)) == 1 else f"each of {folds} groups of sites"
+    )
     rows = "complete rows" if validation.complete_rows else "rows"
     risks = f" Risks are of the class {validation.positive!r}." if validation.positive else ""
     return f"The model was made anew without {without}, and scored on all the {rows} there.{risks}"
@@ -58,7 +60,9 @@ def _method(validation: Validation) -> str:
 def _pooled_row(score: Score, pooled: Pooled) -> list[str]:
     show = score.show
     mean = f"{show(pooled.estimate)} ({show(pooled.low)} to {show(pooled.high)})"
-    new = NOTHING if pooled.new_low is None else f"{show(pooled.new_low)} to {show(pooled.new_high)}"
+    new = (
+        NOTHING if pooled.new_low is None else f"{show(pooled.new_low)} to {show(pooled.new_high)}"
+    )
     return [score.heading, str(pooled.sites), mean, new, f"{pooled.i_squared:.0%}"]
 
 
@@ -85,7 +89,9 @@ def _explained(validation: Validation) -> list[str]:
             " new site can mend it on its own rows, with `fedskew recalibrate`."
         )
     if SLOPE.name in validation.shown:
-        found.append("The calibration slope is ideally 1, and under 1 where predictions are too extreme.")
+        found.append(
+            "The calibration slope is ideally 1, and under 1 where predictions are too extreme."
+        )
     if validation.summary.scores:
         found.append("I squared is the share of the sites' spread that is not chance.")
     return [" ".join(found)] if found else []

@@ -63,7 +63,9 @@ def validated(
     if saved and _KEPT in saved.data:
         progress, weights = _Progress.model_validate(saved.data[_KEPT]), saved.arrays[_KEPT]
         if saved.data["inner"] is not None:
-            inner = State({k: a for k, a in saved.arrays.items() if k != _KEPT}, saved.data["inner"])
+            inner = State(
+                {k: a for k, a in saved.arrays.items() if k != _KEPT}, saved.data["inner"]
+            )
     else:
         if not saved:
             federation.gather(2)  # Before the work, rather than after it.

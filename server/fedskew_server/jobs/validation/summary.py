@@ -18,8 +18,8 @@ from fedskew_server.federation.roster import Roster
 from fedskew_server.jobs.scoring import Scored
 from fedskew_server.jobs.scoring.result import Intervals
 from fedskew_server.jobs.scoring.risks import interval_of
-from fedskew_server.jobs.scoring.spec import ScoringSpec
 from fedskew_server.jobs.scoring.summary import summarise as summarise_scores
+from fedskew_server.jobs.spec import ScoringSpec
 from fedskew_server.jobs.validation.result import Pooled, Summary, Validation, Verdict
 
 LEVEL_MARGIN = 0.25
@@ -39,7 +39,9 @@ def summarise(
     complete: bool,
 ) -> Validation:
     target, sites = card.task.labels, dict(sorted(scored.by_client.items()))
-    scoring = summarise_scores(target, roster.samples(), scored, ScoringSpec(positive=card.positive))
+    scoring = summarise_scores(
+        target, roster.samples(), scored, ScoringSpec(positive=card.positive)
+    )
     shown = [score for score in target.at_new_site() if score.given(sites.values())]
     intervals = {
         name: scoring.intervals_by_client[name] | _own_intervals(target.calibration_scores, site)
@@ -187,7 +189,9 @@ def _within(pooled: Pooled, low: float, high: float) -> bool:
     return all(end is not None and low <= end <= high for end in ends)
 
 
-def _miscalibrated(series: Mapping[str, _Series], margins: Mapping[str, tuple[float, float]]) -> str:
+def _miscalibrated(
+    series: Mapping[str, _Series], margins: Mapping[str, tuple[float, float]]
+) -> str:
     words = {INTERCEPT.name: ("too high", "too low"), SLOPE.name: ("too extreme", "too even")}
     found = [
         f"{how} at {in_words(sites)}"

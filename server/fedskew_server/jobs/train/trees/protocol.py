@@ -4,15 +4,14 @@ import time
 from collections.abc import Generator
 from functools import partial
 
-from fedskew_common.base.errors import JobError
 from fedskew_common.base.text import in_words, significant
 from fedskew_common.models.state import State
 from fedskew_common.models.weights import weights_sha256
 from fedskew_common.task.scores import Scores
-from fedskew_server.federation.calls import list_reasons
 from fedskew_server.federation.enrolment import enrol
 from fedskew_server.federation.federation import Federation
 from fedskew_server.federation.roster import Roster, rejoin
+from fedskew_server.federation.same_sites import SitesLost
 from fedskew_server.jobs.protocol import Assignment, Event, Outcome, Steps, enrolled
 from fedskew_server.jobs.scoring import score_model
 from fedskew_server.jobs.spec import TREES
@@ -22,18 +21,16 @@ from fedskew_server.jobs.train.result import Round
 from fedskew_server.jobs.train.spec import BOOSTING, TrainSpec
 from fedskew_server.jobs.train.trees.booster import Booster
 from fedskew_server.jobs.train.trees.settings import trees_a_round
-from fedskew_server.jobs.train.trees.sums import SitesLost
 
 SCORED_EVERY = 10
 """The test rows are scored in each round up to this one, and then in its multiples."""
 
 
 def enrol_for_trees(federation: Federation, spec: TrainSpec) -> Roster:
-    roster = enrol(federation, "train")
+    roster = enrol(federation, "train").on_cpu()
     trees_a_round(roster.task)
     check_scoring(spec, roster.task)
-    sites = {name: s.model_copy(update={"device": "cpu"}) for name, s in roster.sites.items()}
-    return roster.model_copy(update={"sites": sites})
+    return roster
 
 
 def train_trees(federation: Federation, spec: TrainSpec, assignment: Assignment) -> Steps:
@@ -51,14 +48,7 @@ def train_trees(federation: Federation, spec: TrainSpec, assignment: Assignment)
             )
             return (yield from run.to_end(assignment.job))
         except SitesLost as lost:
-            sites, saved = [name for name in sites if name not in lost.clients], None
-            least = max(federation.quorum_of(len(roster.sites)), spec.min_clients or 1)
-            if len(sites) < least:
-                raise JobError(
-                    f"Only {len(sites)} of {len(roster.sites)} clients can grow the trees, and"
-                    f" {least} must ({list_reasons(federation.missing)}). Mend those and resume the"
-                    " job, or start one that needs fewer."
-                ) from lost
+            sites, saved = lost.remaining(federation, sites, len(roster.sites)), None
             yield Event("restarted", f"Growing the trees anew, without {in_words(lost.clients)}")
 
 

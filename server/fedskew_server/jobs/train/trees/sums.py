@@ -6,7 +6,6 @@ from functools import partial
 
 import numpy as np
 
-from fedskew_common.base.errors import JobError
 from fedskew_common.models.forest import Forest, Nodes
 from fedskew_common.models.weights import Tensor, Weights
 from fedskew_common.queries.base import Query, Setup
@@ -15,20 +14,13 @@ from fedskew_common.stats.arrays import Integers
 from fedskew_common.stats.scaling import Scaling
 from fedskew_common.stats.trees.cuts import PARTS, PASSES, CutSearch
 from fedskew_common.stats.trees.histograms import CURVATURE, LARGEST_SUM, ROWS, Bins
-from fedskew_server.federation.calls import Answer, BelowQuorum, Call
+from fedskew_server.federation.calls import Answer, Call
 from fedskew_server.federation.enrolment import label_scaling
 from fedskew_server.federation.federation import Federation
 from fedskew_server.federation.roster import Roster
-from fedskew_server.federation.sums import Sums, Term, Terms
+from fedskew_server.federation.same_sites import sum_of_all
+from fedskew_server.federation.sums import Term, Terms
 from fedskew_server.jobs.train.trees.settings import TreeParams
-
-
-class SitesLost(JobError):
-    """Some refused, or stayed away for longer than the job waits."""
-
-    def __init__(self, message: str, clients: list[str]) -> None:
-        super().__init__(message)
-        self.clients = clients
 
 
 @dataclass
@@ -43,7 +35,7 @@ class Summing:
     def label_scaling(self) -> Scaling | None:
         if not self.roster.task.labels.scaled:
             return None
-        scaling = label_scaling(self._of_all(self.roster.label_calls(self.sites)))
+        scaling = label_scaling(sum_of_all(self.federation, self.roster.label_calls(self.sites)))
         if scaling is None:
             return None
         # Rounded, as its last digits depend on the order of the sum, and so on the sites.
@@ -101,25 +93,8 @@ class Summing:
             return {"": Term(answer.arrays["sums"])}
 
         calls = {n: Call(request, arrays, returns, expand=partial(checked, n)) for n in self.sites}
-        totals = self._of_all(calls, terms).total()
+        totals = sum_of_all(self.federation, calls, terms).total()
         return {name: total.astype(np.int64) for name, total in totals.items()}
-
-    def _of_all(
-        self, calls: Mapping[str, Call], terms: Callable[[Answer], Terms] | None = None
-    ) -> Sums:
-        lost: list[str] = []
-
-        def attempt() -> Sums:
-            try:
-                return self.federation.sum(calls, len(calls), terms=terms)
-            except BelowQuorum as error:
-                lost[:] = error.clients
-                raise
-
-        try:
-            return self.federation.insist(attempt)
-        except JobError as error:
-            raise SitesLost(str(error), lost) from error
 
 
 def _check_counts(columns: Integers, rows: int, sums: Weights) -> None:
