@@ -168,7 +168,7 @@ class Deriving(_Regressing[Derive]):
 
     def answer(self, request: Derive, received: Records) -> tuple[Schema, Records]:
         sample, beta = self.sample(request), received["model"]["beta"]
-        if beta.shape != (request.equations, len(request.terms)) or beta.size > MAX_COEFFICIENTS:
+        if beta.shape != (request.equations, len(request.chosen)) or beta.size > MAX_COEFFICIENTS:
             raise Refusal("the coefficients that it was sent do not fit the terms")
         self.require_rows_for(sample, beta.size)
         _require_room(len(sample.y), beta.size)
@@ -182,7 +182,7 @@ class Deriving(_Regressing[Derive]):
 
 def _derived(sample: _Sample, request: Derive, beta: Floats) -> Weights:
     family, y = sample.family, sample.y
-    x = candidate_values(sample.x, sample.task, request.scaling)[:, request.terms]
+    x = candidate_values(sample.x, sample.task, request.scaling)[:, request.chosen]
     if request.classes:
         if not np.isin(y, request.classes).all():
             raise Refusal("it has a class that the regression leaves out")

@@ -84,8 +84,8 @@ class Derive(RegressionQuery):
 
     scaling: Scaling
     """Of the numbers among the columns."""
-    terms: list[_Position] = Field(min_length=1, max_length=MAX_COEFFICIENTS)
-    """Positions among the candidates of `models.regression.candidates`."""
+    chosen: list[_Position] = Field(min_length=1, max_length=MAX_COEFFICIENTS)
+    """The terms, as positions in `models.regression.candidates`."""
     classes: list[_Position] = Field([], max_length=MAX_COEFFICIENTS)
     """Those that any site holds, the reference first."""
     spread: Literal["model", "robust", "clustered"] = "model"
@@ -96,7 +96,7 @@ class Derive(RegressionQuery):
         return max(len(self.classes) - 1, 1)
 
     def layout(self) -> Layout:
-        size = self.equations * len(self.terms)
+        size = self.equations * len(self.chosen)
         robust = {} if self.spread == "model" else {"units": (1,), "products": (size, size)}
         return _layout(
             overflows=(1,), loss=(1,), excess=(1,), gradient=(size,), hessian=(size, size), **robust

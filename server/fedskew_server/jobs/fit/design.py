@@ -38,7 +38,7 @@ def family_for(task: Task, spec: FitSpec) -> Family:
     family = FAMILIES[valid[0] if spec.family == "auto" else spec.family]
     if spec.by_site and not family.has_intercept:
         raise JobError(
-            f"In a {family.title}, each site already has a baseline of its own. Leave --by-site out."
+            f"In a {family.title}, each site already has its own baseline. Leave --by-site out."
         )
     return family
 

@@ -83,7 +83,7 @@ class Summing:
         request = Derive(
             **self._asked(),
             scaling=design.scaling,
-            terms=design.terms,
+            chosen=design.terms,
             classes=design.classes,
             spread=spread,
         )

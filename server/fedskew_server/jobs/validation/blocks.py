@@ -17,7 +17,7 @@ def validation_sections(target: type[Target], validation: Validation | None) -> 
         return []
     summary = validation.summary
     known = {score.name: score for score in (*target.scores, *target.calibration_scores)}
-    scores = [known[name] for name in validation.shown]
+    scores = [known[name] for name in validation.summary.shown]
     blocks: list[Block] = [Text(summary.text, "lead")]
     if validation.by_client:
         rows = [
@@ -40,7 +40,7 @@ def validation_files(validation: Validation | None) -> dict[str, str]:
         return {}
     rows: list[list[object]] = [["left_out", "rows", "score", "estimate", "low", "high"]]
     for site, scores in validation.by_client.items():
-        for name in validation.shown:
+        for name in validation.summary.shown:
             found = validation.intervals_by_client[site].get(name)
             ends = [found.low, found.high] if found else [None, None]
             rows.append([site, scores.rows, name, getattr(scores, name, None), *ends])
@@ -83,12 +83,12 @@ def _plot(score: Score, validation: Validation) -> Figure:
 
 def _explained(validation: Validation) -> list[str]:
     found = []
-    if INTERCEPT.name in validation.shown:
+    if INTERCEPT.name in validation.summary.shown:
         found.append(
             "The calibration intercept is ideally 0, and above 0 where predictions are too low. A"
             " new site can mend it on its own rows, with `fedskew recalibrate`."
         )
-    if SLOPE.name in validation.shown:
+    if SLOPE.name in validation.summary.shown:
         found.append(
             "The calibration slope is ideally 1, and under 1 where predictions are too extreme."
         )

@@ -14,7 +14,7 @@ from fedskew_common.base.schema import Schema
 from fedskew_common.base.text import in_words
 from fedskew_common.models.state import State
 from fedskew_common.models.weights import ModelCard, SavedModel
-from fedskew_common.task.assessment import Assessment
+from fedskew_common.task.scores import Scores
 from fedskew_server.federation.enrolment import enrol
 from fedskew_server.federation.federation import Federation
 from fedskew_server.federation.roster import Roster
@@ -23,8 +23,10 @@ from fedskew_server.jobs.protocol import Assignment, Event, Outcome, Steps, Unfi
 from fedskew_server.jobs.registry import find_kind
 from fedskew_server.jobs.result import Result
 from fedskew_server.jobs.scoring import Scored, score_model
+from fedskew_server.jobs.scoring.result import Intervals
+from fedskew_server.jobs.validation.result import Validation
 from fedskew_server.jobs.validation.spec import ValidatingSpec
-from fedskew_server.jobs.validation.summary import summarise
+from fedskew_server.jobs.validation.summary import site_intervals, summarise
 
 Making = Callable[[Federation, Assignment], Steps]
 """Its outcome has the one model "model", and its result the key `validation`."""
@@ -40,7 +42,8 @@ class _Progress(Schema):
     roster: Roster
     folds: list[list[str]]
     done: int = 0
-    by_client: dict[str, Assessment] = {}
+    by_client: dict[str, Scores] = {}
+    intervals: dict[str, Intervals] = {}
     notes: list[str] = []
 
 
@@ -92,10 +95,23 @@ def validated(
         steps = _fold(federation, progress, fold, again(result) if again else make, task, complete)
         progress, inner = (yield from relayed(steps, partial(within, fold))), None
         yield event(f"Validated {progress.done}/{total}, at {in_words(fold)}", progress.done)
-    scored = Scored(progress.by_client, notes=progress.notes)
-    validation = summarise(progress.roster, progress.card, scored, progress.folds, complete)
-    model = SavedModel(weights, progress.card)
-    return Outcome(result.model_copy(update={"validation": validation}), {"model": model})
+    result = result.model_copy(update={"validation": _validation(progress, complete)})
+    return Outcome(result, {"model": SavedModel(weights, progress.card)})
+
+
+def _validation(progress: _Progress, complete: bool) -> Validation:
+    task, sites = progress.card.task, dict(sorted(progress.by_client.items()))
+    keys = dict.fromkeys(score.name for score in task.labels.at_new_site())
+    intervals = {name: progress.intervals[name] for name in sites}
+    return Validation(
+        by_client={name: Scores(**keys | site.model_dump()) for name, site in sites.items()},
+        intervals_by_client=intervals,
+        summary=summarise(task.labels, sites, intervals),
+        positive=task.labels.positive(progress.card.positive) if len(task.classes) == 2 else None,
+        folds=progress.folds,
+        complete_rows=complete,
+        notes=progress.notes,
+    )
 
 
 def folds_of(rows: dict[str, int], most: int) -> list[list[str]]:
@@ -133,7 +149,7 @@ def _fold(
     assignment: Assignment,
     complete: bool,
 ) -> Generator[Event, None, _Progress]:
-    roster, scores, notes = progress.roster, dict(progress.by_client), list(progress.notes)
+    roster, done = progress.roster, progress.model_copy(update={"done": progress.done + 1})
     try:
         others = federation.only([name for name in roster.sites if name not in fold])
         outcome = yield from make(others, assignment)
@@ -143,13 +159,20 @@ def _fold(
         model = outcome.models["model"]
         asking = partial(score_model, left_out, roster, model, part="all", complete=complete)
         scored = _of_all_willing(left_out, partial(asking, calibration=True), fold)
-        scores, notes = scores | scored.by_client, notes + scored.notes
     except Unfittable as error:
-        notes.append(f"No model could be made without {in_words(fold)}. {error}")
+        note = f"No model could be made without {in_words(fold)}. {error}"
+        return done.model_copy(update={"notes": [*done.notes, note]})
     except JobError as error:
         raise JobError(f"The validation stopped at {in_words(fold)}. {error}") from error
-    done = {"done": progress.done + 1, "by_client": scores, "notes": notes}
-    return progress.model_copy(update=done)
+    intervals, notes = site_intervals(roster, progress.card, scored)
+    scores = {name: site.plain() for name, site in scored.by_client.items()}
+    return done.model_copy(
+        update={
+            "by_client": done.by_client | scores,
+            "intervals": done.intervals | intervals,
+            "notes": done.notes + notes,
+        }
+    )
 
 
 def _of_all_willing(federation: Federation, ask: Callable[..., Scored], sites: list[str]) -> Scored:

@@ -27,6 +27,8 @@ class Summary(Report):
     text: str
     ranking: str
     """The name of the score that says how well the model tells rows apart."""
+    shown: list[str]
+    """The names of the scores that matter at a new site, and that any site gave."""
     scores: dict[str, Pooled]
 
 
@@ -35,8 +37,6 @@ class Validation(Report):
     """Of the model that was made without that client."""
     intervals_by_client: dict[str, Intervals]
     summary: Summary
-    shown: list[str]
-    """The names of the scores that matter at a new site."""
     positive: str | None
     folds: list[list[str]]
     """The sites that were left out together."""

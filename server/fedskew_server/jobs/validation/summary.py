@@ -13,6 +13,7 @@ from fedskew_common.stats.arrays import Floats
 from fedskew_common.stats.random_effects import random_effects
 from fedskew_common.task.assessment import Assessment
 from fedskew_common.task.scores import Score, Scores
+from fedskew_common.task.targets.base import Target
 from fedskew_common.task.targets.class_details import INTERCEPT, SLOPE
 from fedskew_server.federation.roster import Roster
 from fedskew_server.jobs.scoring import Scored
@@ -20,7 +21,7 @@ from fedskew_server.jobs.scoring.result import Intervals
 from fedskew_server.jobs.scoring.risks import interval_of
 from fedskew_server.jobs.scoring.summary import summarise as summarise_scores
 from fedskew_server.jobs.spec import ScoringSpec
-from fedskew_server.jobs.validation.result import Pooled, Summary, Validation, Verdict
+from fedskew_server.jobs.validation.result import Pooled, Summary, Verdict
 
 LEVEL_MARGIN = 0.25
 """Of a calibration intercept that does no harm: in log odds, or in RMSEs for a number."""
@@ -31,22 +32,23 @@ _OF_THE_SITE = ("observed", "expected")
 _Z = float(ndtri(0.975))
 
 
-def summarise(
-    roster: Roster,
-    card: ModelCard,
-    scored: Scored,
-    folds: list[list[str]],
-    complete: bool,
-) -> Validation:
-    target, sites = card.task.labels, dict(sorted(scored.by_client.items()))
-    scoring = summarise_scores(
-        target, roster.samples(), scored, ScoringSpec(positive=card.positive)
-    )
-    shown = [score for score in target.at_new_site() if score.given(sites.values())]
+def site_intervals(
+    roster: Roster, card: ModelCard, scored: Scored
+) -> tuple[dict[str, Intervals], list[str]]:
+    """Of the sites that scored one fold's model, and notes on what they withheld."""
+    target, spec = card.task.labels, ScoringSpec(positive=card.positive)
+    scoring = summarise_scores(target, roster.samples(), scored, spec)
     intervals = {
         name: scoring.intervals_by_client[name] | _own_intervals(target.calibration_scores, site)
-        for name, site in sites.items()
+        for name, site in scored.by_client.items()
     }
+    return intervals, scoring.skipped
+
+
+def summarise(
+    target: Target, sites: Mapping[str, Scores], intervals: Mapping[str, Intervals]
+) -> Summary:
+    shown = [score for score in target.at_new_site() if score.given(sites.values())]
     series = {score.name: _Series.of(score, intervals) for score in shown}
     # Without details, a site's AUROC has no error, and the next score stands in for it.
     rankings = [s for s in shown if s.chance is not None and len(series[s.name].sites) > 1]
@@ -57,16 +59,12 @@ def summarise(
     margins = {INTERCEPT.name: (-margin, margin), SLOPE.name: SLOPE_MARGIN}
     wanted = {s.name: margins[s.name] for s in target.at_new_site() if s.name in margins}
     verdict, text = _verdict(ranking, series, pooled, wanted)
-    keys = dict.fromkeys(score.name for score in target.at_new_site())
-    return Validation(
-        by_client={n: Scores(**keys | site.plain().model_dump()) for n, site in sites.items()},
-        intervals_by_client=intervals,
-        summary=Summary(verdict=verdict, text=text, ranking=ranking.name, scores=pooled),
+    return Summary(
+        verdict=verdict,
+        text=text,
+        ranking=ranking.name,
         shown=[score.name for score in shown],
-        positive=card.positive if len(card.task.classes) == 2 else None,
-        folds=folds,
-        complete_rows=complete,
-        notes=scoring.skipped,
+        scores=pooled,
     )
 
 
