@@ -12,6 +12,7 @@ from fedskew_client.queries.introduction import (
 )
 from fedskew_client.queries.labels import ScoringConstant, SummingLabels
 from fedskew_client.queries.models import Evaluating, Initializing, ListingFrozen, Training
+from fedskew_client.queries.profiles import CheckingModel, Profiling, SummingGradients
 from fedskew_client.queries.regression import Deriving, Surveying
 from fedskew_client.queries.scoring import ScoringModel
 from fedskew_client.queries.trees import CountingRanges, SummingHistograms
@@ -35,6 +36,9 @@ _BUILT_IN: list[type[Responder[Any]]] = [
     CountingRanges,
     SummingHistograms,
     ScoringModel,
+    Profiling,
+    SummingGradients,
+    CheckingModel,
 ]
 
 

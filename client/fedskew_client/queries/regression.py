@@ -61,7 +61,7 @@ class _Sample:
 class _Regressing(Responder[Asked]):
     def sample(self, request: Asked) -> _Sample:
         whole = self.site.task_for(request.setup)
-        if request.family not in whole.labels.families:
+        if request.family not in whole.labels.regressions:
             raise Refusal(f"it knows no {request.family} regression for its target")
         if len(set(request.columns) & {c.name for c in whole.columns}) < len(request.columns):
             raise Refusal("it does not have each of the regression's columns once")

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,6 +28,9 @@ Labels = NDArray[Any]
 """One entry a row, in the target's own form."""
 
 Aliases = Mapping[str, Sequence[str]]
+
+Family = Literal["number", "classes", "events"]
+"""How a label is modelled where sites are compared. With `events`, it is an event and a time."""
 
 LARGEST_LABEL = 1e30
 
@@ -93,7 +96,7 @@ class Target(ABC):
     """Further scores that a validation at new sites can get."""
     table_model: ClassVar[str] = "mlp"
     """What the model `auto` is for a table."""
-    families: ClassVar[tuple[str, ...]] = ()
+    regressions: ClassVar[tuple[str, ...]] = ()
     """The regressions that `fit` can give for it, the usual one first."""
     rows_stand_alone: ClassVar[bool] = True
     """False where the loss compares a site's rows with one another."""
@@ -113,6 +116,7 @@ class Target(ABC):
     """What a site must allow for `assess` to be given a focus."""
     details_give: ClassVar[str] = ""
     """What that adds, in words."""
+    family: ClassVar[Family] = "number"
 
     def __init__(self, task: "Task") -> None:
         self.task = task
@@ -142,6 +146,11 @@ class Target(ABC):
     def boosting(self, scaling: Scaling | None) -> Loss | None:
         """What trees minimise, if the target can have them. `scaling` is of the labels."""
         return None
+
+    @property
+    def categories(self) -> list[str]:
+        """The values that the label can take, in the order of their numbers. None for a number."""
+        return self.task.classes
 
     # Reading labels
 

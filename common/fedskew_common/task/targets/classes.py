@@ -77,7 +77,8 @@ class Classes(Target):
     detail_scores = (POOLED_AUROC, *RISK_SCORES)
     skill = KAPPA
     calibration_scores = (OBSERVED, EXPECTED, INTERCEPT, SLOPE)
-    families = ("logistic",)
+    regressions = ("logistic",)
+    family = "classes"
     scaled = False
     sums_disclose = CLASS_COUNTS
     scores_show_labels = False

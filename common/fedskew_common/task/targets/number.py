@@ -91,7 +91,7 @@ class Number(Target):
     scores = (MAE, RMSE, R2)
     skill = R2
     calibration_scores = (CORRELATION, *_MEANS, INTERCEPT, SLOPE)
-    families = ("linear", "poisson")
+    regressions = ("linear", "poisson")
 
     def score(
         self, y: Labels, outputs: NDArray[Any], groups: Integers | None, scaling: Scaling | None

@@ -36,7 +36,8 @@ class Survival(Target):
     scores = (C_INDEX,)
     skill = C_INDEX
     calibration_scores = (SLOPE,)
-    families = ("cox",)
+    regressions = ("cox",)
+    family = "events"
     table_model = "linear"  # Cox's own model. Events are seldom many enough for more.
     rows_stand_alone = False
     labels_differ = "The share of events or the length of follow-up differs between the clients"
@@ -71,6 +72,10 @@ class Survival(Target):
             for text in texts
         }
         return self.task.as_written(self.task.label_name, Vocabulary(list(_SPELLINGS), known))
+
+    @property
+    def categories(self) -> list[str]:
+        return list(_SPELLINGS)
 
     def from_cells(self, *columns: Cells) -> Labels:
         if len(columns) != 2:

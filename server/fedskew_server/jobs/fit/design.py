@@ -23,7 +23,7 @@ MAX_PARAMETERS = 2500
 
 
 def family_for(task: Task, spec: FitSpec) -> Family:
-    valid = task.labels.families
+    valid = task.labels.regressions
     if task.kind != "table" or not valid:
         raise JobError(
             "A regression needs a table whose label is a class, a number or a survival time. For"
