@@ -167,6 +167,12 @@ def task(
     target: TargetName = None,
     time: TimeColumn = None,
     split: SplitColumn = None,
+    positive: Annotated[
+        str | None,
+        typer.Option(
+            metavar="CLASS", help="Put this class last, so that odds and risks are of it."
+        ),
+    ] = None,
     out: Annotated[Path | None, _option("The file to write. [default: stdout]")] = None,
     group: Group = None,
     classes: Annotated[
@@ -218,6 +224,8 @@ def task(
         raise InputError("--accept goes with drafts to merge, which are .toml files. Leave it out.")
     else:
         (drafted, warnings), more = draft_task(samples, **choices, reading=how), {}
+    if positive is not None:
+        drafted = drafted.with_last(positive)
     _warn(warnings, "Conflict" if more else "Warning")
     if out:
         if out.exists() and not overwrite and (out.suffix != ".toml" or load_task(out) != drafted):

@@ -1,4 +1,4 @@
-"""Using trained models: `fedskew predict` and `fedskew place`."""
+"""Using trained models: `fedskew predict`, `export` and `place`."""
 
 import csv
 import json
@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from fedskew.cli.app import Device, FixFile, Json, SiteName, app, stderr, stdout
+from fedskew.cli.data import Overwrite
 from fedskew_common.base.errors import InputError
 from fedskew_server.pages.spreadsheet import BYTE_ORDER_MARK, as_text
 
@@ -16,9 +17,18 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
+Model = Annotated[Path, typer.Argument(help="A trained model's file or folder.")]
+At = Annotated[
+    float | None,
+    typer.Option(
+        metavar="TIME", help="For survival: also give the risk of the event by this time."
+    ),
+]
+
+
 @app.command()
 def predict(
-    model: Annotated[Path, typer.Argument(help="A trained model's file or folder.")],
+    model: Model,
     data: Annotated[
         Path, typer.Argument(metavar="INPUT", help="A table, an image, a folder of images, or npz.")
     ],
@@ -27,12 +37,14 @@ def predict(
         Path | None,
         typer.Option(help="A task file, for how INPUT is saved: its header, encoding or loader."),
     ] = None,
+    id_column: Annotated[
+        str | None, typer.Option("--id", metavar="COLUMN", help="A column of INPUT to keep.")
+    ] = None,
+    at: At = None,
     fix: FixFile = None,
     site: SiteName = None,
     device: Device = "auto",
-    overwrite: Annotated[
-        bool, typer.Option("--overwrite", help="Replace what is at --out.")
-    ] = False,
+    overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
     """Predict for new rows or images: a class with its probabilities, a number, or a log hazard."""
@@ -44,14 +56,44 @@ def predict(
     from fedskew import prediction
     from fedskew_common.base.files import write_text
 
-    frame = prediction.predict(model, data, task=task, fix=fix, site=site, device=device)
+    frame = prediction.predict(
+        model, data, task=task, fix=fix, site=site, device=device, id=id_column, at=at, flags=True
+    )
+    if not frame[prediction.FLAG].any():
+        del frame[prediction.FLAG]
     if out:
         write_text(out, BYTE_ORDER_MARK + _csv(frame))
         stderr.print(f"Wrote {len(frame):,} predictions to {out}")
     if as_json:
-        print(json.dumps(_as_object(frame)))
+        print(json.dumps(_as_object(frame, id_column)))
     elif not out:
         sys.stdout.write(_csv(frame))
+
+
+@app.command()
+def export(
+    model: Model,
+    out: Annotated[Path, typer.Option(metavar="FILE.onnx", help="The file to write.")],
+    at: At = None,
+    site: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="After `fit --by-site`, whose intercept to use."),
+    ] = None,
+    overwrite: Overwrite = False,
+    as_json: Json = False,
+) -> None:
+    """Write a model as ONNX, with its scaling and encoding inside, and a model card beside it."""
+    from fedskew.exporting import files
+
+    card = files.card_path(out) if out.name else out
+    if taken := [path for path in (out, card) if path.exists() and not overwrite]:
+        raise InputError(
+            f"{taken[0]} exists. Choose another --out, or replace it with --overwrite."
+        )
+    files.export(model, out, at=at, site=site)
+    stderr.print(f"Wrote {out}, and its model card {card}")
+    if as_json:
+        print(json.dumps({"model": str(out), "card": str(card)}))
 
 
 @app.command()
@@ -78,19 +120,22 @@ def place(
 
 def _csv(frame: "pd.DataFrame") -> str:
     # Probabilities are rounded. A number keeps its digits, as its unit may be any.
-    said = frame["prediction"].map(
-        lambda value: as_text(value) if isinstance(value, str) else value
-    )
-    safe = frame.round(6).assign(prediction=said).rename(index=as_text)
+    said = frame["prediction"]
+    safe = frame.round(6).assign(prediction=said).rename(index=as_text, columns=as_text)
+    safe = safe.map(lambda value: as_text(value) if isinstance(value, str) else value)
     # Quoted, so that text with a semicolon stays one cell where that is the separator.
     text: str = safe.to_csv(lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
     return text
 
 
-def _as_object(frame: "pd.DataFrame") -> dict[str, Any]:
-    classes = [column.removeprefix("p(").removesuffix(")") for column in frame.columns[1:]]
+def _as_object(frame: "pd.DataFrame", id_column: str | None) -> dict[str, Any]:
+    chances = [name for name in frame if name.startswith("p(") and name != id_column]
+    classes = [column.removeprefix("p(").removesuffix(")") for column in chances]
+    keys = {name: "id" if name == id_column else name for name in frame if name not in chances}
     predictions = [
-        {"input": name, "prediction": best, "probabilities": dict(zip(classes, rest, strict=True))}
-        for name, best, *rest in frame.itertuples(name=None)
+        {"input": name}
+        | {key: row[column] for column, key in keys.items()}
+        | {"probabilities": dict(zip(classes, map(row.get, chances), strict=True))}
+        for name, row in zip(frame.index, frame.to_dict("records"), strict=True)
     ]
     return {"classes": classes, "predictions": predictions}

@@ -10,10 +10,14 @@ from fedskew_common.task.schema import Column, Task
 _OUTPUTS = ("prediction", "probabilities", "risk")
 
 
-def graph_of(model: Family) -> Graph:
+def graph_of(model: Family, hazard: float | None = None) -> Graph:
+    """With the baseline's cumulative `hazard` at some time, it also gives the risk by then."""
     graph, card = Graph(), model.card
     outputs = graph.cast(model.to_onnx(graph, _rows(graph, card.task)), np.float64)
     card.task.labels.to_onnx(graph, outputs, card.label_scaling)
+    if hazard is not None:
+        total = graph.step("Mul", graph.step("Exp", graph.first_column(outputs)), -hazard)
+        graph.output("risk", graph.step("Sub", 1.0, graph.step("Exp", total)), np.float64)
     return graph
 
 
@@ -33,11 +37,20 @@ def _rows(graph: Graph, task: Task) -> str:
     return graph.step("Concat", *(features[column.name] for column in numbers_first), axis=1)
 
 
+def _within(graph: Graph, cells: str, low: float, high: float) -> str:
+    """A number outside its column's range counts as missing."""
+    ends = (
+        graph.step("Less", cells, np.float32(low)),
+        graph.step("Greater", cells, np.float32(high)),
+    )
+    return graph.step("Where", graph.step("Or", *ends), np.float32(np.nan), cells)
+
+
 def _features(graph: Graph, column: Column) -> str:
     cells = graph.input(input_name(column), np.float32 if column.type == "number" else str)
     cells = graph.step("Unsqueeze", cells, np.array([1]))
     if column.type == "number":
-        return cells
+        return _within(graph, cells, *column.range) if column.range else cells
     # ONNX cannot fold text as the readers do, so it is given the usual spellings.
     known = {
         spelling: position

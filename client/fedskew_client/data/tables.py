@@ -58,6 +58,12 @@ def table_inputs(path: Path, task: Task, fixing: Fixing) -> tuple[Rows, list[str
     return _features(sheet, task, fixing)[0], [f"row {row}" for row in sheet.rows]
 
 
+def table_ids(path: Path, task: Task, column: str) -> list[str]:
+    """A column as it is written, for the rows of `table_inputs`."""
+    sheet = read_sheet(path, task.reading, [own.name for own in task.columns], [])
+    return list(sheet.column(column))
+
+
 def labelled(sheet: Sheet, label: str) -> Sheet:
     """The sheet without its rows that have no label."""
     return _without(sheet, (sheet.column(label) == "").to_numpy(bool), label)

@@ -70,6 +70,8 @@ def apply_model(
             )
     if not found:
         raise Refusal("none of its rows has a value in each of the model's columns")
+    if not all(np.isfinite(applied.outputs).all() for applied in found):
+        raise Refusal("the model overflows on some of its rows; check their units")
     columns = zip(*(vars(applied).values() for applied in found), strict=True)
     return Applied(*(None if of[0] is None else np.concatenate(of) for of in columns))  # type: ignore[arg-type]
 

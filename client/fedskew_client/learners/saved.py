@@ -5,14 +5,31 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from fedskew_client.data.paths import client_name
+from fedskew_client.learners.families import family_of
+from fedskew_client.learners.families.base import Family
 from fedskew_client.refusal import Refusal
 from fedskew_client.site import Site
 from fedskew_common.base.errors import InputError
+from fedskew_common.base.text import listed
 from fedskew_common.models.weights import ModelCard, SavedModel, open_model
 from fedskew_common.queries.base import Setup
 from fedskew_common.queries.models import Evaluate
 from fedskew_common.task.schema import Task
 from fedskew_common.task.scores import Score, Scores
+
+
+def opened_for(
+    saved: SavedModel, site: str | None, device: str = "auto"
+) -> tuple[Family, list[str]]:
+    """The model for a site's rows, and a note if that has no intercept of its own."""
+    card = saved.card
+    assert card
+    note = (
+        f"The model has an intercept for each of {listed(card.sites, 5)}. Their mean is used"
+        " here. For rows from one of those sites, name it with --site."
+    )
+    model = family_of(card)(card, saved.weights, device, site)
+    return model, [note] if card.sites and site not in card.sites else []
 
 
 def score_groups(

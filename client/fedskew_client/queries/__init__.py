@@ -12,7 +12,7 @@ from fedskew_client.queries.introduction import (
 )
 from fedskew_client.queries.labels import ScoringConstant, SummingLabels
 from fedskew_client.queries.models import Evaluating, Initializing, ListingFrozen, Training
-from fedskew_client.queries.scoring import ScoringModel
+from fedskew_client.queries.scoring import ScoringModel, SummingHazard
 from fedskew_client.queries.trees import CountingRanges, SummingHistograms
 from fedskew_common.base.plugins import find_plugins, load_plugin
 from fedskew_common.queries.base import JobQuery
@@ -32,6 +32,7 @@ _BUILT_IN: list[type[Responder[Any]]] = [
     CountingRanges,
     SummingHistograms,
     ScoringModel,
+    SummingHazard,
 ]
 
 

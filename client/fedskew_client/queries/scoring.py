@@ -1,6 +1,7 @@
 """Scoring a saved model, within the site's policy."""
 
 from dataclasses import replace
+from typing import Literal
 
 import numpy as np
 
@@ -11,9 +12,10 @@ from fedskew_client.queries.models import trimmed_scores
 from fedskew_client.refusal import Refusal
 from fedskew_client.site import PartName
 from fedskew_common.base.schema import Schema
-from fedskew_common.queries.scoring import ScoreModel
+from fedskew_common.queries.scoring import Periods, ScoreModel, SumHazard
 from fedskew_common.stats.arrays import Integers, Mask
 from fedskew_common.stats.errors import effective_groups
+from fedskew_common.stats.hazard import periods_of
 from fedskew_common.task.assessment import Assessment, Focus
 from fedskew_common.task.fitting import breakdown_problem, categories_of
 from fedskew_common.task.scores import Scores
@@ -32,10 +34,7 @@ class ScoringModel(Responder[ScoreModel]):
         )
 
     def answer(self, request: ScoreModel, received: Records) -> tuple[Schema, Records]:
-        parts: list[PartName] = ["train", "test"] if request.part == "all" else [request.part]
-        rows = apply_model(self.site, request, received, parts, request.by)
-        if not np.isfinite(rows.outputs).all():
-            raise Refusal("the model overflows on some of its rows; check their units")
+        rows = apply_model(self.site, request, received, _parts(request.part), request.by)
         if request.complete and len(rows.y) < self.policy.least_values:
             raise Refusal("too few of its rows have a value in each of the model's columns")
         focus = Focus(request.card.positive, request.threshold, self.policy.least_values)
@@ -95,3 +94,21 @@ def _large_enough(codes: Integers, kinds: Integers, categories: int, min_cell: i
             break
         shown[code] = False
     return shown[:categories]
+
+
+class SummingHazard(Responder[SumHazard]):
+    query = SumHazard
+
+    def answer(self, request: SumHazard, received: Records) -> tuple[Schema, Records]:
+        if not request.card.task.labels.has_times:
+            raise Refusal("its labels have no times")
+        if not self.policy.label_number:
+            return Periods(periods=[]), {}
+        rows = apply_model(self.site, request, received, _parts(request.part))
+        event, time = rows.y.T
+        periods = periods_of(event == 1, time, rows.outputs[:, 0], self.policy.least_values)
+        return Periods(periods=periods), {}
+
+
+def _parts(part: PartName | Literal["all"]) -> list[PartName]:
+    return ["train", "test"] if part == "all" else [part]

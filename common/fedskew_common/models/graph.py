@@ -25,6 +25,10 @@ class Graph:
         self._graph = helper.make_graph([], "fedskew", [], [])
         self._numbers = count()
 
+    @property
+    def outputs(self) -> list[str]:
+        return [output.name for output in self._graph.output]
+
     def input(self, name: str, dtype: DTypeLike, *shape: int) -> str:
         """`shape` is of one row."""
         self._graph.input.append(_declared(name, dtype, shape))

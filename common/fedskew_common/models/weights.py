@@ -15,7 +15,9 @@ from safetensors.numpy import save
 from fedskew_common.base.errors import InputError
 from fedskew_common.base.files import replacing
 from fedskew_common.base.schema import Schema, Word, added
+from fedskew_common.stats.hazard import Hazard
 from fedskew_common.stats.scaling import Scaling
+from fedskew_common.task.disclosures import EVENT_PERIODS, line_to_allow
 from fedskew_common.task.schema import Name, Task
 
 Weights = dict[str, NDArray[Any]]
@@ -97,6 +99,8 @@ class ModelCard(Schema):
     """Of a regression."""
     sites: list[Name] = added([])
     """Those that have an intercept of their own."""
+    hazard: Hazard | None = added(None)
+    """For survival, the baseline of all the sites together."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -106,6 +110,27 @@ class ModelCard(Schema):
         if self.positive not in (None, *self.task.classes):
             raise ValueError("the positive class is not one of the task's")
         return self
+
+    def hazard_until(self, time: float) -> Hazard:
+        """Raises InputError unless the model can tell the risk of the event by this time."""
+        if not self.task.labels.has_times:
+            raise InputError(
+                f"--at is for survival, and this model's target is {self.task.target}."
+            )
+        if not time > 0:
+            raise InputError("--at is a time above 0, in the unit of the model's time column.")
+        if self.hazard is None:
+            raise InputError(
+                "This model has no baseline hazard, so it ranks rows and cannot tell their risk."
+                f" Make it again, at sites whose policy has {line_to_allow([EVENT_PERIODS.name])}"
+                " and with a strategy that leaves a model on the server."
+            )
+        if time > self.hazard.times[-1]:
+            raise InputError(
+                f"The model cannot tell the risk by the time {time:g}: too few rows were followed"
+                f" beyond {self.hazard.times[-1]:g}. Give an --at up to that."
+            )
+        return self.hazard
 
 
 @dataclass(frozen=True)

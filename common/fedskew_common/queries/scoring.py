@@ -7,10 +7,17 @@ from pydantic import Field
 
 from fedskew_common.base.schema import Word
 from fedskew_common.models.weights import ModelCard, Weights
-from fedskew_common.queries.base import JobQuery
+from fedskew_common.queries.base import JobQuery, Reply
+from fedskew_common.stats.hazard import GRID, Period, on_grid
 from fedskew_common.stats.risk_bins import binned
 from fedskew_common.task.assessment import Assessment
-from fedskew_common.task.disclosures import SCORE_COUNTS, SCORES, SUBGROUP_SCORES, Disclosure
+from fedskew_common.task.disclosures import (
+    EVENT_PERIODS,
+    SCORE_COUNTS,
+    SCORES,
+    SUBGROUP_SCORES,
+    Disclosure,
+)
 from fedskew_common.task.schema import Name, Task
 
 Rows = Literal["test", "validation", "all"]
@@ -50,3 +57,21 @@ class ScoreModel(AboutModel):
         if reply.cells is None:
             return {}
         return {"negative": binned(reply.cells[0]), "positive": binned(reply.cells[1])}
+
+
+class Periods(Reply):
+    periods: list[Period] = Field(max_length=len(GRID))
+
+
+class SumHazard(AboutModel):
+    """For a survival model: what its baseline hazard follows from."""
+
+    message_type = "query.hazard"
+    reply = Periods
+    discloses = (EVENT_PERIODS,)
+    jobs = ("train", "fit")
+
+    part: Literal["train", "all"] = "train"
+
+    def terms(self, reply: Periods) -> Weights:
+        return dict(zip(("events", "exposure"), on_grid(reply.periods), strict=True))

@@ -81,3 +81,8 @@ HISTOGRAMS = Disclosure(
     " tree, the rows in each bin of each column, with the sums of their errors; and the validation"
     " rows' summed loss. **`min_cell` does not hide these cells, so one can be a single person's**",
 )
+EVENT_PERIODS = Disclosure(
+    "event_periods",
+    "For survival, the events and the time at risk in periods that each hold at least `min_cell`"
+    " events, and the mean of the longest follow-ups, of which it takes twice `min_cell`",
+)

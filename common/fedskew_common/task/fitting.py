@@ -31,6 +31,8 @@ def misfit(site: Task, model: Task) -> str | None:
         own = columns[fold(column.name)]
         if own.type != column.type:
             return f"its column {own.name!r} is a {own.type}, and the model's is a {column.type}"
+        if own.unit and column.unit and fold(own.unit) != fold(column.unit):
+            return f"its column {own.name!r} is in {own.unit}, and the model's in {column.unit}"
         if strange := _not_among(own.categories, column.categories):
             return (
                 f"its column {own.name!r} has categories that the model does not know:"

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, Self
 import tomli_w
 from pydantic import BeforeValidator, Field, field_serializer, model_validator
 
+from fedskew_common.base.errors import InputError, JobError
 from fedskew_common.base.files import write_text
 from fedskew_common.base.schema import Schema, Word, added
 from fedskew_common.base.text import fold, require_distinct
@@ -239,6 +240,16 @@ class Task(Schema):
             "sites": {},
         }
         return self.model_copy(update=local)
+
+    def with_last(self, positive: str) -> "Task":
+        """With that class at the end, where it is every job's positive class."""
+        try:
+            last = self.labels.positive(positive)
+        except JobError as error:
+            raise InputError(str(error)) from None
+        classes = sorted(self.classes, key=lambda name: name == last)
+        numbered = self.numbered and classes == self.classes
+        return self.model_copy(update={"classes": classes, "numbered": numbered})
 
     def widened(self, classes: int) -> "Task":
         """A numbered task with the federation's number of classes."""

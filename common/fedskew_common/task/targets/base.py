@@ -105,6 +105,8 @@ class Target(ABC):
     """Whether the main score stays as it is when all of a site's labels shift."""
     unscored: ClassVar[str] = "too few test rows"
     """Why a site may have no main score."""
+    has_times: ClassVar[bool] = False
+    """Whether a label is (event, time) and the output a log hazard, which gives risks by time."""
     details_disclose: ClassVar[Disclosure | None] = None
     """What a site must allow for `assess` to be given a focus."""
     details_give: ClassVar[str] = ""

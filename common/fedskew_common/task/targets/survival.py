@@ -35,6 +35,7 @@ class Survival(Target):
     skill = C_INDEX
     table_model = "linear"  # Cox's own model. Events are seldom many enough for more.
     rows_stand_alone = False
+    has_times = True
     labels_differ = "The share of events or the length of follow-up differs between the clients"
     blind_to_labels = True
     unscored = "too few test rows, or no event among them that another row outlived"

@@ -53,8 +53,8 @@ def score_model(
     names, by = sorted(roster.sites if clients is None else clients), asked.pop("by", None)
     abilities, target = federation.abilities(names), model.card.task.labels
     needed = target.details_disclose if details else None
-    plain, plain_note = _closed(abilities, needed, target.details_give)
-    whole, whole_note = _closed(abilities, SUBGROUP_SCORES if by else None, f"the scores by {by}")
+    plain, plain_note = closed_to(abilities, needed, target.details_give)
+    whole, whole_note = closed_to(abilities, SUBGROUP_SCORES if by else None, f"the scores by {by}")
     calls = {}
     for name in names:
         request = ScoreModel(
@@ -79,7 +79,7 @@ def score_model(
     return Scored(by_client, sums.total(), [*plain_note, *whole_note], detailed)
 
 
-def _closed(
+def closed_to(
     abilities: Mapping[str, Abilities], needed: Disclosure | None, gives: str
 ) -> tuple[list[str], list[str]]:
     """The sites that have said that they would refuse, and a note about them."""

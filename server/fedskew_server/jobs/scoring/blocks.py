@@ -30,7 +30,9 @@ def scoring_sections(
 ) -> list[Section]:
     """`leading` is the score that is drawn for each client."""
     if not result.intervals:
-        return []
+        return [Section("Scores", [Text(note, "note") for note in result.skipped])] * bool(
+            result.skipped
+        )
     scores = [s for s in (*target.scores, *target.detail_scores) if s.name in result.intervals]
     rows = [[_heading(s, result, spec), shown(s, result.intervals[s.name])] for s in scores]
     blocks: list[Block] = [Table("Over all clients", ["Score", "Value (95% interval)"], rows)]

@@ -17,6 +17,7 @@ from fedskew_server.jobs.recommend.result import RecommendResult
 from fedskew_server.jobs.recommend.shortlist import groups_param
 from fedskew_server.jobs.recommend.spec import RecommendSpec
 from fedskew_server.jobs.scoring import score_model
+from fedskew_server.jobs.scoring.hazard import with_hazard
 from fedskew_server.jobs.spec import TREES
 from fedskew_server.jobs.train.checks import check_scoring
 from fedskew_server.jobs.train.outcome import round_event, training_result
@@ -79,6 +80,14 @@ def _outcome(
     card = roster.card()
     if spec.positive:  # Otherwise left out, so that 0.1.0 can open the model.
         card = card.model_copy(update={"positive": roster.task.labels.positive(spec.positive)})
+    saved, skipped = {}, []
+    for name, weights in models.items():
+        clients = [client for client in users[name] if client in run.history.by_client]
+        arrays = {c: run.frozen.beside({"model": run.state.arrays[name]}, c) for c in clients}
+        saved[name], notes = with_hazard(
+            federation, roster, SavedModel(weights, card), clients, arrays
+        )
+        skipped += notes
     result = training_result(
         federation,
         roster,
@@ -94,4 +103,4 @@ def _outcome(
         models=users,
         site_models=strategy.site_models,
     )
-    return Outcome(result, {name: SavedModel(models[name], card) for name in models})
+    return Outcome(result.model_copy(update={"skipped": [*result.skipped, *skipped]}), saved)

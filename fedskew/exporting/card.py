@@ -1,0 +1,144 @@
+"""The model card: what a reader must know before using a model, as Markdown."""
+
+import json
+import re
+from collections.abc import Iterable, Sequence
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from fedskew.exporting.graph import input_name
+from fedskew_client.learners.doubts import FAR
+from fedskew_common import __version__
+from fedskew_common.base.logs import printable
+from fedskew_common.models.weights import ModelCard, Weights, weights_sha256
+from fedskew_common.task.schema import Column
+from fedskew_server.jobs.result import Result
+from fedskew_server.pages.blocks import Block, Facts, Figure, Table, Text
+from fedskew_server.pages.jobs import read_result
+
+_MOST_ROWS = 1000
+
+
+def model_card(
+    path: Path, card: ModelCard, weights: Weights, outputs: Sequence[str], notes: Sequence[str]
+) -> str:
+    """`outputs` are the ONNX file's, and `notes` are further limits of it."""
+    sha256, task = weights_sha256(weights), card.task
+    results = _results_beside(path, sha256)
+    made = [result for result in results if getattr(result, "models", None)]
+    versions = {f"{name}, in training": v for r in made[:1] for name, v in r.versions.items()}
+    versions |= {"fedskew, in export": __version__, "onnx": version("onnx")}
+    sections: dict[str, list[Block]] = {
+        "Task": _task(card, outputs),
+        "Sites and rows": [_sites(result) for result in made[:1]] or [_not_recorded(path)],
+        "Scores": [block for r in results for block in _scores(r)] or [_not_recorded(path)],
+        "Limits": [Text(line) for line in (*_limits(card, results), *notes)],
+        "Versions": [Facts(versions | {"SHA-256 of the weights": sha256})],
+    }
+    lines = [f"# Model card: {_plain(card.model)} for {_plain(task.label or task.target)}"]
+    for title, blocks in sections.items():
+        lines += [f"## {title}", *map(_markdown, blocks)]
+    return "\n\n".join(lines) + "\n"
+
+
+def _results_beside(path: Path, sha256: str) -> list[Result]:
+    """Of the job that made these very weights, and of any that scored them again."""
+    found = []
+    for file in sorted(path.parent.glob("*.json")):
+        try:
+            stored = json.loads(file.read_bytes())
+            several = len(stored.get("models", {})) > 1 and path.stem in stored["models"]
+            if stored["model_sha256"] == sha256 or several:
+                found.append(read_result(stored)[1])
+        except (OSError, ValueError, LookupError, TypeError, AttributeError):
+            continue  # It is some other file.
+    return sorted(found, key=lambda result: not getattr(result, "models", None))
+
+
+def _not_recorded(path: Path) -> Text:
+    return Text(f"Not recorded. The result of the job that made {path.name} is not beside it.")
+
+
+def _task(card: ModelCard, outputs: Sequence[str]) -> list[Block]:
+    task = card.task
+    facts = {"Model": card.model, "Target": task.target, "Label": task.label, "Time": task.time}
+    facts |= {"Classes, in order": ", ".join(task.classes), "Outputs": ", ".join(outputs)}
+    rows = [_input(column, card) for column in task.columns]
+    if task.size:
+        rows = [["image", "uint8", f"rows x {task.size[0]} x {task.size[1]} x {task.channels}"]]
+    elif task.shape:
+        rows = [["x", "float32", " x ".join(map(str, ("rows", *task.shape)))]]
+    inputs = Table("Inputs", ["Name", "Type", "Values"], rows)
+    return [Facts({name: value for name, value in facts.items() if value}), inputs]
+
+
+def _input(column: Column, card: ModelCard) -> list[str]:
+    if column.categories:
+        return [input_name(column), "string", ", ".join(column.categories)]
+    known = [column.unit, column.range and "from {:g} to {:g}".format(*column.range)]
+    if card.scaling:
+        at = [own for own in card.task.columns if own.type == "number"].index(column)
+        known.append(f"mean {card.scaling.mean[at]:.4g}, deviation {card.scaling.std[at]:.4g}")
+    return [input_name(column), "float32", "; ".join(filter(None, known))]
+
+
+def _sites(result: Result) -> Table:
+    rows = [[name, site.train_rows, site.test_rows] for name, site in result.clients.items()]
+    totals = [sum(site.train_rows for site in result.clients.values())]
+    totals += [sum(site.test_rows for site in result.clients.values())]
+    header = ["Site", "Training rows", "Test rows"]
+    return Table("The rows that each site held", header, [*rows, ["All", *totals]])
+
+
+def _scores(result: Result) -> list[Block]:
+    """What the job itself printed, without its warnings, which are among the limits."""
+    kind, _ = read_result(result.model_dump(mode="json"))
+    blocks: list[Block] = [Text(f"{kind.spec.title} {result.job}:")]
+    for section in kind.sections(result):
+        for block in [] if section.detail else section.blocks:
+            if isinstance(block, Figure) and (block.table.main or block.listed):
+                blocks.append(block.table)
+            elif not isinstance(block, Figure) and getattr(block, "style", "") != "warning":
+                blocks.append(block)
+    return blocks
+
+
+def _limits(card: ModelCard, results: Iterable[Result]) -> list[str]:
+    limits = [
+        "The scores hold for rows like those of these sites. Check the model with `fedskew"
+        " evaluate` before it is used anywhere else."
+    ]
+    if card.task.kind == "table":
+        limits += [
+            "Give NaN for a missing number, and an empty string for a missing category. Any other"
+            " string that is not listed above counts as missing too, as does a number outside its"
+            " stated range. Replace codes such as -99 first.",
+            "The ONNX file answers for every row. Unlike `fedskew predict`, it does not flag one"
+            f" that is blank, or more than {FAR} deviations from the mean.",
+        ]
+    for result in results:
+        limits += result.warnings
+        limits += [f"{name} was left out: {why}." for name, why in result.missing_reasons.items()]
+    return list(dict.fromkeys(limits))
+
+
+def _markdown(block: Block) -> str:
+    if isinstance(block, Text):
+        return _plain(block.text)
+    if isinstance(block, Facts):
+        return "\n".join(f"- {_plain(name)}: {_plain(v)}" for name, v in block.values.items())
+    table = block.table if isinstance(block, Figure) else block
+
+    def line(cells: Iterable[Any]) -> str:
+        return f"| {' | '.join(_plain(table.cell(cell)) for cell in cells)} |"
+
+    lines = [line(table.header), "|---" * len(table.header) + "|"]
+    lines += map(line, table.rows[:_MOST_ROWS])
+    more = f", the first {_MOST_ROWS:,}" * (len(table.rows) > _MOST_ROWS)
+    return f"**{_plain(table.title)}{more}**\n\n" + "\n".join(lines)
+
+
+def _plain(text: str) -> str:
+    """Users' names stay text."""
+    return re.sub(r"([\\*\[\]<>|#&~]|\b_|_\b)", r"\\\1", printable(text, 100_000))
