@@ -60,10 +60,7 @@ def described_number(
     blurred, figures = None in counts, {}
     if counts[0]:
         # From what is sent alone, or the number of runs would show the rows that were merged.
-        sure = min(
-            counts[0] - (min_cell - 1) * blurred,
-            len(np.unique(owners)) if groups is not None else counts[0],
-        )
+        sure = min(counts[0] - (min_cell - 1) * blurred, len(np.unique(owners)) if groups is not None else counts[0])
         figures["runs"] = _runs(others, min(max(sure // min_cell, 1), MOST_RUNS), distinct)
         if (~named).sum() > _SOLVABLE:
             figures |= _moments(values[present], blurred)

@@ -35,12 +35,7 @@ class Fitted:
 
     @classmethod
     def of(
-        cls,
-        family: Family,
-        y: Floats,
-        score: Floats,
-        offset: Floats | float,
-        groups: Integers | None,
+        cls, family: Family, y: Floats, score: Floats, offset: Floats | float, groups: Integers | None
     ) -> "Fitted":
         fitted = cls(family, y, score, offset, groups, -float(np.mean(score + offset)))
         for _ in range(4 * _STEPS):

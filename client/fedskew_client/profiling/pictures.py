@@ -24,9 +24,7 @@ def traits(part: Part, task: Task) -> Floats:
         pixels = part.x[rows].astype(np.float32)
         grey = pixels @ _LUMA if pixels.shape[3] == 3 else pixels[..., 0]
         around = np.pad(grey, ((0, 0), (1, 1), (1, 1)), "edge")
-        beside = (
-            around[:, :-2, 1:-1] + around[:, 2:, 1:-1] + around[:, 1:-1, :-2] + around[:, 1:-1, 2:]
-        )
+        beside = around[:, :-2, 1:-1] + around[:, 2:, 1:-1] + around[:, 1:-1, :-2] + around[:, 1:-1, 2:]
         found[2:, rows] = grey.mean((1, 2)), grey.std((1, 2)), (beside - 4 * grey).std((1, 2))
     return found
 

@@ -42,11 +42,7 @@ def _describe(parts: list[Part], task: Task, min_cell: int) -> DescribedRows:
     inputs = (np.concatenate(pieces, dtype=np.float64) for pieces in by_part)
     columns, times = [], None
     for variable in variables_of(task):
-        values = (
-            labels[int(variable.role == "time")]
-            if variable.role in ("label", "time")
-            else next(inputs)
-        )
+        values = labels[int(variable.role == "time")] if variable.role in ("label", "time") else next(inputs)
         if variable.categories:
             width = len(variable.categories)
             columns.append(described_category(values.astype(np.int64), width, groups, min_cell))

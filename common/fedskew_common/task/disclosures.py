@@ -93,3 +93,8 @@ RESIDUALS = Disclosure(
     "How a simple regression that the server sends misses the site's labels: its loss and"
     " gradient, and the site's own intercept and slopes with their standard errors",
 )
+EVENT_PERIODS = Disclosure(
+    "event_periods",
+    "For survival, the events and the time at risk in periods that each hold at least `min_cell`"
+    " events, and the mean of the longest follow-ups, of which it takes twice `min_cell`",
+)
