@@ -1,5 +1,6 @@
 """The run config of `flwr run`, and the node config of a SuperNode."""
 
+import hashlib
 import shlex
 from collections.abc import Mapping
 from pathlib import Path
@@ -10,6 +11,8 @@ from pydantic import AfterValidator, Field
 from fedskew_common.base.errors import InputError
 from fedskew_common.base.names import Name
 from fedskew_common.base.schema import Schema
+from fedskew_common.models.weights import model_path, open_model
+from fedskew_common.task.fixes import Fix
 from fedskew_common.task.roles import Roles
 from fedskew_common.task.schema import Task
 from fedskew_server.jobs.registry import find_kind
@@ -37,6 +40,7 @@ class RunConfig(Roles):
     shards: Absolute | None = None
     """Makes the run a simulation, to which the rest and the roles of columns belong."""
     task: Absolute | None = None
+    fixes: Absolute | None = None
     public: Absolute | None = None
     device: str = "auto"
 
@@ -54,6 +58,7 @@ class NodeConfig(Schema):
     state: Absolute
     name: Name | None = None
     task: Absolute | None = None
+    fix: Absolute | None = None
     policy: Absolute | None = None
     allow: str = ""
     """Separated by commas."""
@@ -67,6 +72,7 @@ class Simulated(Schema):
 
     paths: dict[str, Path]
     task: Task | None
+    fixes: dict[str, list[Fix]] = Field({})
 
 
 def run_config(values: Mapping[str, Any]) -> RunConfig:
@@ -74,7 +80,9 @@ def run_config(values: Mapping[str, Any]) -> RunConfig:
     if "out" not in own:
         raise InputError("Name a folder for the result, as in --run-config \"out='$PWD/runs'\".")
     config = RunConfig.parse(own, "--run-config")
-    local = [key for key in (*Roles.model_fields, "task", "public", "device") if key in own]
+    local = [
+        key for key in (*Roles.model_fields, "task", "fixes", "public", "device") if key in own
+    ]
     if local and not config.shards:
         raise InputError(
             f"Keys such as {local[0]} need shards. A SuperNode has its own, in --node-config."
@@ -82,10 +90,27 @@ def run_config(values: Mapping[str, Any]) -> RunConfig:
     return config
 
 
+def weights_path(values: Mapping[str, Any]) -> Path | None:
+    """A job's starting weights, or the saved model that it is about."""
+    config = run_config(values)
+    spec = find_kind(config.job).spec
+    if spec.uses_saved_model() and (run := _given(values).get(str(spec.uploads))):
+        open_model(path := model_path(str(run)))
+        return path
+    if config.start and not config.start.is_file():
+        raise InputError(
+            f"There is no file {config.start}. Starting weights are a safetensors file."
+        )
+    return config.start
+
+
 def job_spec(values: Mapping[str, Any]) -> JobSpec:
     settings = {k: value for k, value in _given(values).items() if k not in RunConfig.model_fields}
     job = run_config(values).job
     spec = find_kind(job).spec
+    if spec.uploads and (weights := weights_path(values)):
+        with weights.open("rb") as file:  # A result names its weights by their hash.
+            settings[spec.uploads] = hashlib.file_digest(file, "sha256").hexdigest()
     for name, setting in spec.settings().items():
         if name in settings and takes_pairs(setting):
             try:

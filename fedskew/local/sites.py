@@ -1,16 +1,19 @@
 """The sites of a local or simulated federation, from a folder or from a notebook's data."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 import numpy as np
 
 from fedskew_client.data import federation_task, find_shards
-from fedskew_client.data.paths import entries
+from fedskew_client.data.paths import client_name, entries
 from fedskew_common.base.errors import InputError
 from fedskew_common.base.names import check_name, file_stem
+from fedskew_common.base.text import listed
+from fedskew_common.task.fixes import Fix, load_fixes
 from fedskew_common.task.roles import Roles
 from fedskew_common.task.schema import TASK_FILE, Reading, Task, load_task
 from fedskew_server.federation.patience import MAX_CLIENTS
@@ -33,7 +36,14 @@ def local_sites(
     if isinstance(shards, str | Path) and task is None and not roles.given():
         task = next(Path(shards).glob(TASK_FILE), None)
     task = load_task(Path(task)) if isinstance(task, str | Path) else task
-    return _shard_paths(shards, task.reading if task else Reading(), scratch), task
+    paths = _shard_paths(shards, task, scratch)
+    if task and (strangers := [name for name in task.sites if name not in paths]):
+        log.warning(
+            "The task's sections for %s are not used, as the sites are %s.",
+            listed(strangers),
+            listed(paths),
+        )
+    return paths, task
 
 
 def drafted_task(paths: dict[str, Path], roles: Roles) -> Task | None:
@@ -43,6 +53,31 @@ def drafted_task(paths: dict[str, Path], roles: Roles) -> Task | None:
     return drafted
 
 
+def local_fixes(folder: str | Path | None, sites: Collection[str]) -> dict[str, list[Fix]]:
+    """Each site's fixes, from the file that is named after it."""
+    if folder is None:
+        return {}
+    remedy = "Give the folder DIR/fixes, which `fedskew explain --out DIR` writes."
+    if not Path(folder).is_dir():
+        raise InputError(f"{folder} is not a folder. {remedy}")
+    found: dict[str, list[Fix]] = {}
+    for path in entries(Path(folder)):
+        if path.suffix.lower() == ".md":
+            continue
+        if path.suffix.lower() != ".toml":
+            raise InputError(f"{path} is not a file of fixes, which is named SITE.toml. {remedy}")
+        name = path.stem if path.stem in sites else unquote(path.stem)
+        if name not in sites:
+            raise InputError(
+                f"{path} is named after none of the sites, which are {listed(sites)}. Rename it, or"
+                " move it away."
+            )
+        if name in found:
+            raise InputError(f"{folder} has two files for the site {name!r}. Join them into one.")
+        found[name] = load_fixes(path, name).fix
+    return found
+
+
 def patient(spec: JobSpec) -> JobSpec:
     """These sites queue for a worker, so a slow one is not a lost one; and none comes back."""
     defaults = {"deadline": 86_400.0, "wait": 0.0}
@@ -50,8 +85,8 @@ def patient(spec: JobSpec) -> JobSpec:
     return spec.model_copy(update=unset)
 
 
-def _shard_paths(shards: Shards, reading: Reading, scratch: Path) -> dict[str, Path]:
-    sites = _by_name(shards, reading)
+def _shard_paths(shards: Shards, task: Task | None, scratch: Path) -> dict[str, Path]:
+    sites = _by_name(shards, task.reading if task else Reading())
     if not 0 < len(sites) <= MAX_CLIENTS:
         raise InputError(f"A federation has 1 to {MAX_CLIENTS} clients, not {len(sites)}.")
     paths, arrays = {}, {}
@@ -66,6 +101,7 @@ def _shard_paths(shards: Shards, reading: Reading, scratch: Path) -> dict[str, P
         stem.parent.mkdir()
         if _is_frame(data):
             paths[name] = stem.with_suffix(".csv")
+            reading = task.at(name).reading if task else Reading()
             # As text, since Parquet refuses columns that mix numbers with marks such as "?".
             decimal = reading.decimal or "."
             data.to_csv(paths[name], index=False, encoding=reading.encoding, decimal=decimal)
@@ -92,7 +128,7 @@ def _for_loader(folder: Path) -> dict[str, Path]:
     """Only the loader knows its format, so all but tasks and notes count as shards."""
     found: dict[str, Path] = {}
     for path in entries(folder):
-        name = path.name if path.is_dir() else path.stem
+        name = client_name(path)
         if path.is_file() and path.suffix.lower() in (".toml", ".md"):
             continue
         if found.setdefault(name, path) != path:

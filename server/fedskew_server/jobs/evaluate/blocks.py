@@ -51,4 +51,6 @@ def _clients(target: type[Target], result: EvaluateResult, leading: Score) -> Ta
         ends = (interval.low, interval.high) if interval else (None, None)
         rows.append([name, scores.rows, first.of(scores), *ends, *(s.of(scores) for s in others)])
     header = ["Client", "Rows", first.heading, "From", "To", *(score.heading for score in others)]
-    return Table(f"Each client, with the 95% interval of its {first.title}", header, rows, main=True)
+    return Table(
+        f"Each client, with the 95% interval of its {first.title}", header, rows, main=True
+    )

@@ -26,11 +26,13 @@ def evaluate(federation: Federation, spec: EvaluateSpec, assignment: Assignment)
     target = card.task.labels
     leading_score(type(target), spec.score)
     settled = spec.model_copy(update={"positive": target.positive(spec.positive or card.positive)})
-    model = SavedModel(assignment.start.weights, card.model_copy(update={"positive": settled.positive}))
+    model = SavedModel(
+        assignment.start.weights, card.model_copy(update={"positive": settled.positive})
+    )
     roster = enrol_to_fit(federation, "evaluate", card.task, spec.by)
     yield enrolled(roster)
-    asked = {"part": spec.rows, "threshold": spec.threshold, "by": spec.by}
-    scored = federation.insist(partial(score_model, federation, roster, model, **asked))
+    scoring = partial(score_model, part=spec.rows, threshold=spec.threshold, by=spec.by)
+    scored = federation.insist(partial(scoring, federation, roster, model))
     by_client = {name: site.plain() for name, site in scored.by_client.items()}
     baseline, no_better = against_baseline(federation, roster, by_client, spec.rows, _ADVICE)
     main, fields = target.scores[0], roster.result_fields(assignment.job, federation)

@@ -5,8 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from fedskew_common.base.schema import Word
-from fedskew_server.jobs.scoring.spec import ScoringSpec
-from fedskew_server.jobs.spec import Typed
+from fedskew_server.jobs.spec import ScoringSpec, Typed
 
 
 class EvaluateSpec(ScoringSpec):

@@ -7,12 +7,10 @@ from fedskew_common.task.targets.class_details import (
     EXPECTED,
     INTERCEPT,
     OBSERVED,
-    POOLED_AUROC,
-    RISK_SCORES,
     SLOPE,
 )
 from fedskew_server.jobs.scoring.result import Curves, Interval, Scoring
-from fedskew_server.jobs.scoring.spec import ScoringSpec
+from fedskew_server.jobs.spec import ScoringSpec
 from fedskew_server.pages.blocks import COLOURS, Block, Figure, Section, Table, Text, axis
 from fedskew_server.pages.charts import forest_plot
 
@@ -27,17 +25,13 @@ def shown(score: Score, interval: Interval | None) -> str:
     return f"{score.show(interval.estimate)} ({ends})"
 
 
-def all_scores(target: type[Target]) -> list[Score]:
-    return [*target.scores, POOLED_AUROC, *RISK_SCORES]
-
-
 def scoring_sections(
     target: type[Target], result: Scoring, spec: ScoringSpec, leading: Score
 ) -> list[Section]:
     """`leading` is the score that is drawn for each client."""
     if not result.intervals:
         return []
-    scores = [score for score in all_scores(target) if score.name in result.intervals]
+    scores = [s for s in (*target.scores, *target.detail_scores) if s.name in result.intervals]
     rows = [[_heading(s, result, spec), shown(s, result.intervals[s.name])] for s in scores]
     blocks: list[Block] = [Table("Over all clients", ["Score", "Value (95% interval)"], rows)]
     if curves := result.curves:

@@ -93,7 +93,9 @@ class PooledRisks:
         given = [site for site in grouped if name in site.design_effects]
         if not given:
             return self._total / self._units
-        effect = np.average([s.design_effects[name] for s in given], weights=[s.rows for s in given])
+        effect = np.average(
+            [s.design_effects[name] for s in given], weights=[s.rows for s in given]
+        )
         return float(1 + (effect - 1) * sum(site.rows for site in grouped) / self._total)
 
     def _mean(self, score: Score) -> Interval | None:

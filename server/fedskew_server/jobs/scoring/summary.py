@@ -15,7 +15,7 @@ from fedskew_common.task.targets.base import Target
 from fedskew_server.jobs.scoring.asking import Scored
 from fedskew_server.jobs.scoring.result import Intervals, Scoring, Subgroup
 from fedskew_server.jobs.scoring.risks import PooledRisks, interval_of, own_intervals
-from fedskew_server.jobs.scoring.spec import ScoringSpec
+from fedskew_server.jobs.spec import ScoringSpec
 
 
 def summarise(
@@ -74,7 +74,9 @@ def _breakdown(
     by_category: dict[str, dict[str, Assessment]] = {}
     for name, site in sites.items():
         for category, part in site.subgroups.items():
-            by_category.setdefault(category, {})[name] = _with_all_errors(target, part, samples[name])
+            by_category.setdefault(category, {})[name] = _with_all_errors(
+                target, part, samples[name]
+            )
     found = {}
     for category, parts in by_category.items():
         intervals = _intervals(target, list(parts.values()))
@@ -102,7 +104,7 @@ def _withheld(
     notes = []
     if short := [name for name in scored.detailed if not target.has_details(sites[name])]:
         notes.append(
-            f"No counts by risk came from {in_words(short)}. A site withholds them where a class"
+            f"Withheld at {in_words(short)}: {target.details_give}. A site does so where a class"
             " has fewer rows than its min_cell, or where its policy adds noise or hides its labels."
         )
     rows = sum(site.rows for site in sites.values())
