@@ -10,6 +10,7 @@ from fedskew_common import __version__
 
 if TYPE_CHECKING:
     from fedskew.coordinator import Coordinator
+    from fedskew.exporting.files import export
     from fedskew.local.federation import LocalFederation
     from fedskew.prediction import predict
     from fedskew_client.learners.torch.hooks import Hook
@@ -17,8 +18,12 @@ if TYPE_CHECKING:
     from fedskew_common.models.state import State
     from fedskew_common.stats.skew.metrics import dataskew, niro
     from fedskew_common.task.schema import Task
+    from fedskew_server.jobs.evaluate.result import EvaluateResult
+    from fedskew_server.jobs.evaluate.spec import EvaluateSpec
     from fedskew_server.jobs.explain.result import ExplainResult
     from fedskew_server.jobs.explain.spec import ExplainSpec
+    from fedskew_server.jobs.fit.result import FitResult
+    from fedskew_server.jobs.fit.spec import FitSpec
     from fedskew_server.jobs.measure.result import MeasureResult
     from fedskew_server.jobs.measure.spec import MeasureSpec
     from fedskew_server.jobs.recommend.result import RecommendResult
@@ -29,9 +34,13 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Coordinator",
+    "EvaluateResult",
+    "EvaluateSpec",
     "ExplainResult",
     "ExplainSpec",
     "FedskewError",
+    "FitResult",
+    "FitSpec",
     "Hook",
     "InputError",
     "JobError",
@@ -48,17 +57,23 @@ __all__ = [
     "TrainSpec",
     "__version__",
     "dataskew",
+    "export",
     "niro",
     "predict",
 ]
 
 _HOMES = {
     "fedskew.coordinator": ["Coordinator"],
+    "fedskew.exporting.files": ["export"],
     "fedskew.local.federation": ["LocalFederation"],
     "fedskew.prediction": ["predict"],
     "fedskew_common.base.errors": ["FedskewError", "InputError", "JobError"],
     "fedskew_server.jobs.explain.spec": ["ExplainSpec"],
     "fedskew_server.jobs.explain.result": ["ExplainResult"],
+    "fedskew_server.jobs.evaluate.spec": ["EvaluateSpec"],
+    "fedskew_server.jobs.evaluate.result": ["EvaluateResult"],
+    "fedskew_server.jobs.fit.spec": ["FitSpec"],
+    "fedskew_server.jobs.fit.result": ["FitResult"],
     "fedskew_server.jobs.measure.spec": ["MeasureSpec"],
     "fedskew_server.jobs.measure.result": ["MeasureResult"],
     "fedskew_server.jobs.recommend.spec": ["RecommendSpec"],

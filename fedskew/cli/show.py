@@ -17,7 +17,9 @@ _STYLES = {"lead": "bold", "note": "dim", "warning": "yellow", "error": "red"}
 def show_result(result: Mapping[str, Any]) -> None:
     for section in result_sections(result):
         shown = [
-            block for block in section.blocks if not isinstance(block, Figure) or block.table.main
+            block
+            for block in section.blocks
+            if not isinstance(block, Figure) or block.table.main or block.listed
         ]
         if shown and not section.detail:
             stdout.print()
@@ -32,7 +34,8 @@ def _show(block: Block) -> None:
     elif isinstance(block, Facts):
         paragraph("   ".join(f"{name} {value}" for name, value in block.values.items()), "bold")
     else:
-        show_table(block.table if isinstance(block, Figure) else block, _MOST)
+        table = block.table if isinstance(block, Figure) else block
+        show_table(table, None if table.whole else _MOST)
 
 
 def paragraph(text: str, style: str | None = None) -> None:

@@ -23,7 +23,11 @@ def traits(part: Part, task: Task) -> Floats:
         rows = np.arange(start, min(start + batch, len(part)))
         pixels = part.x[rows]
         # A loader gives channels first, from 0 to 1.
-        pixels = pixels.astype(np.float32) if pixels.dtype == np.uint8 else 255 * pixels.transpose(0, 2, 3, 1)
+        pixels = (
+            pixels.astype(np.float32)
+            if pixels.dtype == np.uint8
+            else 255 * pixels.transpose(0, 2, 3, 1)
+        )
         grey = pixels @ _LUMA if pixels.shape[3] == 3 else pixels[..., 0]
         around = np.pad(grey, ((0, 0), (1, 1), (1, 1)), "edge")
         beside = (

@@ -4,19 +4,21 @@ import hashlib
 import math
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import Field, ValidationError
+from pydantic import Field, ValidationError, model_validator
 from safetensors import SafetensorError, deserialize, safe_open
 from safetensors.numpy import save
 
 from fedskew_common.base.errors import InputError
 from fedskew_common.base.files import replacing
-from fedskew_common.base.schema import Schema, added
+from fedskew_common.base.schema import Schema, Word, added
+from fedskew_common.stats.hazard import Hazard
 from fedskew_common.stats.scaling import Scaling
-from fedskew_common.task.schema import Task
+from fedskew_common.task.disclosures import EVENT_PERIODS, line_to_allow
+from fedskew_common.task.schema import Name, Task
 
 Weights = dict[str, NDArray[Any]]
 
@@ -89,6 +91,46 @@ class ModelCard(Schema):
     task: Task
     scaling: Scaling | None = None
     label_scaling: Scaling | None = added(None)
+    family: Word = added("torch")
+    """Says how the arrays give outputs: torch, regression or trees."""
+    positive: Name | None = added(None)
+    """The class that risks speak of. None stands for the task's last."""
+    link: Literal["identity", "log"] = added("identity")
+    """Of a regression."""
+    sites: list[Name] = added([])
+    """Those that have an intercept of their own."""
+    hazard: Hazard | None = added(None)
+    """For survival, the baseline of all the sites together."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        scaling, numbers = self.scaling, self.task.numeric_features
+        if scaling and not len(scaling.mean) == len(scaling.std) == numbers:
+            raise ValueError("the scaling does not fit the task")
+        if self.positive not in (None, *self.task.classes):
+            raise ValueError("the positive class is not one of the task's")
+        return self
+
+    def hazard_until(self, time: float) -> Hazard:
+        """Raises InputError unless the model can tell the risk of the event by this time."""
+        if not self.task.labels.has_times:
+            raise InputError(
+                f"--at is for survival, and this model's target is {self.task.target}."
+            )
+        if not time > 0:
+            raise InputError("--at is a time above 0, in the unit of the model's time column.")
+        if self.hazard is None:
+            raise InputError(
+                "This model has no baseline hazard, so it ranks rows and cannot tell their risk."
+                f" Make it again, at sites whose policy has {line_to_allow([EVENT_PERIODS.name])}"
+                " and with a strategy that leaves a model on the server."
+            )
+        if time > self.hazard.times[-1]:
+            raise InputError(
+                f"The model cannot tell the risk by the time {time:g}: too few rows were followed"
+                f" beyond {self.hazard.times[-1]:g}. Give an --at up to that."
+            )
+        return self.hazard
 
 
 @dataclass(frozen=True)
@@ -110,3 +152,17 @@ class SavedModel:
                 f"{path.name} is not a model that this version can read. Give a model from"
                 " `fedskew train`, and upgrade fedskew if a newer version wrote it."
             ) from error
+
+
+def model_path(run: str | Path) -> Path:
+    """`run` is a model's file, or the folder that a job wrote it to."""
+    return Path(run, "model.safetensors") if Path(run).is_dir() else Path(run)
+
+
+def open_model(path: Path) -> tuple[SavedModel, ModelCard]:
+    if not path.is_file():
+        raise InputError(f"There is no model at {path}. `fedskew train --out DIR` writes one.")
+    saved = SavedModel.load(path)
+    if saved.card is None:
+        raise InputError(f"{path} has weights but no task. Give a model from `fedskew train`.")
+    return saved, saved.card

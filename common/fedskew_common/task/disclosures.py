@@ -56,7 +56,8 @@ WEIGHTS = Disclosure(
 SCORES = Disclosure(
     "scores",
     "A model's scores on some of the site's rows, with the number of those rows, the standard"
-    " errors, and the scale of any noise. For a number, also the labels' mean and deviation",
+    " errors, and the scale of any noise. For a number, also the labels' mean and deviation,"
+    " with their standard errors",
     by_default=True,
 )
 AGREEMENT = Disclosure(
@@ -67,6 +68,23 @@ AGREEMENT = Disclosure(
 CLASS_COUNTS = Disclosure(
     "class_counts",
     "The training rows of each class, and how well one constant answer does on the test rows",
+)
+SCORE_COUNTS = Disclosure(
+    "score_counts",
+    "For classes, the standard error of every score. With two classes, also a model's calibration,"
+    " sensitivity and specificity, and each class's rows in cells by predicted risk: the count of"
+    " a cell, which is at least `min_cell`, and the mean and deviation of its log odds",
+)
+SUBGROUP_SCORES = Disclosure(
+    "subgroup_scores",
+    "A model's scores, as far as the other disclosures allow, within each category of one column."
+    " A category with fewer than `min_cell` rows, or so few of either outcome, is left out",
+)
+HISTOGRAMS = Disclosure(
+    "histograms",
+    "For boosted trees, the training rows in ranges of each numeric column; for each node of a"
+    " tree, the rows in each bin of each column, with the sums of their errors; and the validation"
+    " rows' summed loss. **`min_cell` does not hide these cells, so one can be a single person's**",
 )
 PROFILES = Disclosure(
     "profiles",
@@ -79,4 +97,9 @@ RESIDUALS = Disclosure(
     "residuals",
     "How a simple regression that the server sends misses the site's labels: its loss and"
     " gradient, and the site's own intercept and slopes with their standard errors",
+)
+EVENT_PERIODS = Disclosure(
+    "event_periods",
+    "For survival, the events and the time at risk in periods that each hold at least `min_cell`"
+    " events, and the mean of the longest follow-ups, of which it takes twice `min_cell`",
 )

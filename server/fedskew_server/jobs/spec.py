@@ -12,9 +12,12 @@ from pydantic import Field
 from pydantic.fields import FieldInfo
 
 from fedskew_common.base.errors import InputError
-from fedskew_common.base.schema import Word
+from fedskew_common.base.schema import Word, added
 from fedskew_common.queries.training import LocalTraining
 from fedskew_server.federation.patience import Patience
+
+TREES = "trees"
+"""The one model that is no network."""
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,7 @@ class Typed:
     """How a setting is typed, where that is not just its name and its value."""
 
     flag: str | None = None
+    """Or, for a setting that must be given, the name of its argument."""
     metavar: str | None = None
     help: str | None = None
     read: Callable[[Any], Any] = lambda typed: typed
@@ -40,6 +44,8 @@ class JobSpec(Patience):
     least_clients: ClassVar[int] = 1
     has_rounds: ClassVar[bool] = False
     """Whether its rounds can be set beside another job's."""
+    uploads: ClassVar[str | None] = None
+    """The setting that names weights. A command or the API takes a file there, and uploads it."""
 
     if TYPE_CHECKING:
         # As a field here it would move in the JSON, which identifies comparable measurements.
@@ -47,7 +53,7 @@ class JobSpec(Patience):
 
     @property
     def uploaded_weights(self) -> str | None:
-        return None
+        return getattr(self, self.uploads) if self.uploads else None
 
     @property
     def needs_torch(self) -> bool:
@@ -60,18 +66,50 @@ class JobSpec(Patience):
         return self.title
 
     @classmethod
+    def uses_saved_model(cls) -> bool:
+        """Whether its weights are a model that a job saved, and not just a place to start."""
+        return bool(cls.uploads and cls.model_fields[cls.uploads].is_required())
+
+    @classmethod
     def settings(cls) -> dict[str, FieldInfo]:
         patience_last = sorted(cls.model_fields, key=lambda name: name in Patience.model_fields)
         names = dict.fromkeys([*cls.main, *patience_last])
         return {name: cls.model_fields[name] for name in names if name != "kind"}
 
 
-class ModelSpec(LocalTraining, JobSpec):
+class PositiveSpec(JobSpec):
+    """Of a job that speaks of one class.
+
+    `roster.task.labels.positive(spec.positive)` gives its name (None without classes) or raises a
+    JobError. Put that in the result and in the model's card.
+    """
+
+    positive: Annotated[
+        Annotated[str, Field(min_length=1, max_length=200)] | None, Typed(metavar="CLASS")
+    ] = added(None, title="Positive class")
+    """The class that odds, AUROC and calibration speak of; by default the task's last."""
+
+
+class ScoringSpec(PositiveSpec):
+    """Of a job that ends by scoring a model."""
+
+    threshold: float = added(0.5, gt=0, lt=1)
+    """With two classes, the risk from which a row counts as positive, for sensitivity and
+    specificity."""
+    by: Annotated[
+        Annotated[str, Field(min_length=1, max_length=200)] | None, Typed(metavar="COLUMN")
+    ] = added(None, title="Break down by")
+    """A column of categories, such as sex. Each category is also scored by itself."""
+
+
+class ModelSpec(LocalTraining, PositiveSpec):
+    uploads = "start"
+
     seed: int = Field(0, ge=0, lt=2**53)
     """The same seed gives the same result."""
     model: Word = "auto"
     """linear, logistic, mlp, lenet, cnn, resnet18, resnet18-gn, or one that the sites have
-    installed. auto picks one for the task."""
+    installed. auto picks one for the task. `train` also takes trees, for boosted trees."""
     start: Annotated[
         Annotated[str, Field(pattern="^[0-9a-f]{64}$")] | None,
         Typed(metavar="WEIGHTS", help="Starting weights: a safetensors file or a hub's name."),
@@ -79,12 +117,8 @@ class ModelSpec(LocalTraining, JobSpec):
     """The id of uploaded starting weights."""
 
     @property
-    def uploaded_weights(self) -> str | None:
-        return self.start
-
-    @property
     def needs_torch(self) -> bool:
-        return True
+        return self.model != TREES
 
     def local_training(self) -> LocalTraining:
         return LocalTraining(**self.model_dump(include=set(LocalTraining.model_fields)))
@@ -96,6 +130,10 @@ def typed(field: FieldInfo) -> Typed:
 
 def described(field: FieldInfo) -> str:
     return " ".join((field.description or "").split())
+
+
+def default_of(field: FieldInfo) -> Any:
+    return None if field.is_required() else field.default
 
 
 def takes_pairs(field: FieldInfo) -> bool:

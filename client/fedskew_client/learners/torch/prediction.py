@@ -1,41 +1,70 @@
 """A saved network's outputs for new rows."""
 
-from pathlib import Path
+import logging
+import warnings
+from typing import TYPE_CHECKING
 
+import numpy as np
 import torch
+from torch import nn
 
 from fedskew_client.data.shard import Rows
+from fedskew_client.learners.families.base import Family
 from fedskew_client.learners.torch.batches import Inputs
-from fedskew_client.learners.torch.devices import choose_device
-from fedskew_client.learners.torch.models import build_model, layout_of, load_weights
+from fedskew_client.learners.torch.devices import choose_device, make_repeatable
+from fedskew_client.learners.torch.failures import explained
+from fedskew_client.learners.torch.models import build_model, frozen_names, layout_of, load_weights
 from fedskew_client.learners.torch.training import outputs_of
 from fedskew_client.refusal import Refusal
-from fedskew_common.base.errors import InputError
-from fedskew_common.models.weights import SavedModel
 from fedskew_common.stats.arrays import Floats
 
-
-def saved_outputs(path: Path, saved: SavedModel, rows: Rows, device: str) -> Floats:
-    # Building a model seeds torch, which must not disturb the caller's own draws.
-    with torch.random.fork_rng(devices=[]):
-        try:
-            return _outputs(path, saved, rows, choose_device(device))
-        except Refusal as refusal:
-            raise InputError(f"This machine cannot run {path}: {refusal}.") from refusal
+if TYPE_CHECKING:
+    from fedskew_common.models.graph import Graph
 
 
-def _outputs(path: Path, saved: SavedModel, rows: Rows, device: torch.device) -> Floats:
-    card = saved.card
-    assert card
-    model = build_model(card.model, card.task)
-    shapes = {name: array.shape for name, array in saved.weights.items()}
-    if shapes != {tensor.name: tensor.shape for tensor in layout_of(model)}:
-        raise InputError(
-            f"{path} does not fit the model {card.model!r} that is installed here. Install"
-            " the version of it that the sites trained."
-        )
-    load_weights(model, saved.weights)
-    outputs = outputs_of(model.to(device), Inputs(rows, device), card.scaling)
-    if outputs.shape != (wanted := (len(rows), card.task.outputs)):
-        raise Refusal(f"its model gives shape {tuple(outputs.shape)}, and must give {wanted}")
-    return outputs.double().numpy()
+class Network(Family):
+    def outputs(self, rows: Rows) -> Floats:
+        device = choose_device(self.device)
+        if self.threads:
+            make_repeatable(self.threads)
+        # Building a model seeds torch, which must not disturb the caller's own draws.
+        with torch.random.fork_rng(devices=[]):
+            model = self._built().to(device)
+            outputs = outputs_of(model, Inputs(rows, device), self.card.scaling)
+        if outputs.shape != (wanted := (len(rows), self.card.task.outputs)):
+            raise Refusal(f"its model gives shape {tuple(outputs.shape)}, and must give {wanted}")
+        return outputs.double().numpy()
+
+    def to_onnx(self, graph: "Graph", rows: str) -> str:
+        task = self.card.task
+        if task.kind == "image":
+            pixels = graph.cast(graph.step("Transpose", rows, perm=[0, 3, 1, 2]), np.float32)
+            rows = graph.step("Div", pixels, np.float32(255))
+        elif task.kind == "table":
+            rows = graph.scaled(rows, self.card.scaling, task.input_shape[0], np.float32)
+        # The exporter tells of its own progress, and of operators that no model here has.
+        logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+        with torch.random.fork_rng(devices=[]), warnings.catch_warnings(action="ignore"):
+            model = self._built().eval().to(memory_format=torch.contiguous_format)
+            with explained(f"torch cannot write the model {self.card.model!r} as ONNX"):
+                program = torch.onnx.export(
+                    model,
+                    (torch.zeros(2, *task.input_shape),),
+                    dynamic_shapes=({0: torch.export.Dim.DYNAMIC},),
+                    opset_version=graph.opsets[""],
+                    verbose=False,
+                )
+        assert program
+        return graph.include(program.model_proto, rows)
+
+    def _built(self) -> nn.Module:
+        model = build_model(self.card.model, self.card.task, self.frozen_seed or 0)
+        seeded = set() if self.frozen_seed is None else {*frozen_names(model)} - self.weights.keys()
+        wanted = {t.name: t.shape for t in layout_of(model) if t.name not in seeded}
+        if {name: array.shape for name, array in self.weights.items()} != wanted:
+            raise Refusal(
+                f"the saved model does not fit the model {self.card.model!r} that is installed"
+                " here; install the version of it that the sites trained"
+            )
+        load_weights(model, self.weights)
+        return model

@@ -8,17 +8,20 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from fedskew_common.base.errors import JobError, ShardError, TaskMismatch
+from fedskew_common.base.errors import InputError, JobError, ShardError, TaskMismatch
 from fedskew_common.base.text import fold
 from fedskew_common.stats.arrays import Floats, Integers, Mask
 from fedskew_common.stats.scaling import ColumnSums, Scaling
 from fedskew_common.stats.skew.comparison import Comparison, Sample, scored_twice
 from fedskew_common.stats.skew.estimates import Estimates, Series, means_of
+from fedskew_common.stats.trees.losses import Loss
+from fedskew_common.task.assessment import Assessment, Focus
 from fedskew_common.task.disclosures import COLUMN_SUMS, Disclosure
 from fedskew_common.task.own_words import Vocabulary
 from fedskew_common.task.scores import LOSS, Score, Scores
 
 if TYPE_CHECKING:
+    from fedskew_common.models.graph import Graph
     from fedskew_common.queries.training import LocalTraining
     from fedskew_common.task.schema import Task
 
@@ -68,12 +71,16 @@ class Target(ABC):
     """The release that a site needs."""
     scores: ClassVar[tuple[Score, ...]]
     """The first is the main one: it travels in a measurement, and stands in headlines."""
-    goals: ClassVar[tuple[str, ...]] = ()
-    """Those besides the main score that a recommendation can go by."""
+    detail_scores: ClassVar[tuple[Score, ...]] = ()
+    """Those that only the details of a finished model give."""
     skill: ClassVar[Score]
     """One that has a `chance`, to tell whether a traveling model learned anything."""
+    calibration_scores: ClassVar[tuple[Score, ...]] = ()
+    """Further scores that a validation at new sites can get."""
     table_model: ClassVar[str] = "mlp"
     """What the model `auto` is for a table."""
+    regressions: ClassVar[tuple[str, ...]] = ()
+    """The regressions that `fit` can give for it, the usual one first."""
     rows_stand_alone: ClassVar[bool] = True
     """False where the loss compares a site's rows with one another."""
     scaled: ClassVar[bool] = True
@@ -91,6 +98,12 @@ class Target(ABC):
     """Whether the main score stays as it is when all of a site's labels shift."""
     unscored: ClassVar[str] = "too few test rows"
     """Why a site may have no main score."""
+    has_times: ClassVar[bool] = False
+    """Whether a label is (event, time) and the output a log hazard, which gives risks by time."""
+    details_disclose: ClassVar[Disclosure | None] = None
+    """What a site must allow for `assess` to be given a focus."""
+    details_give: ClassVar[str] = ""
+    """What that adds, in words."""
     family: ClassVar[Family] = "number"
 
     def __init__(self, task: "Task") -> None:
@@ -117,6 +130,10 @@ class Target(ABC):
     def columns(self) -> list[str | None]:
         """Those of a table that hold the label."""
         return [self.task.label]
+
+    def boosting(self, scaling: Scaling | None) -> Loss | None:
+        """What trees minimise, if the target can have them. `scaling` is of the labels."""
+        return None
 
     # Reading labels
 
@@ -214,6 +231,60 @@ class Target(ABC):
         """How much a patient's rows agree, for a main score that comes with no standard error."""
         return None
 
+    def assess(
+        self,
+        y: Labels,
+        outputs: Floats,
+        groups: Integers | None,
+        scaling: Scaling | None,
+        focus: Focus | None,
+    ) -> Assessment:
+        """Like `score`, with all standard errors that may leave. `focus` asks for the details."""
+        return Assessment(**self.score(y, outputs, groups, scaling).model_dump())
+
+    def has_details(self, scores: Assessment) -> bool:
+        return True
+
+    def units_behind(self, score: Score, scores: Assessment) -> float:
+        """How many independent rows a score rests on."""
+        return scores.units or scores.rows
+
+    def calibration(
+        self, y: Labels, outputs: Floats, groups: Integers | None, scaling: Scaling | None
+    ) -> dict[str, tuple[float, float]]:
+        """Those of `calibration_scores` that `assess` does not give, with their standard errors."""
+        return {}
+
+    def at_new_site(self) -> Sequence[Score]:
+        """What a validation shows. The first with a `chance` says how well rows are told apart."""
+        return list(dict.fromkeys([self.skill, self.scores[0], *self.calibration_scores]))
+
+    def level_unit(self, sites: Sequence[Scores]) -> float:
+        """Beside what a calibration intercept is large or small."""
+        return 1
+
+    def recalibration(self, y: Labels, outputs: Floats, scaling: Scaling | None) -> Floats:
+        """What to add to every row's outputs, for the mean prediction to be right."""
+        raise InputError(f"A model of the target {self.name} has no intercept to recalibrate.")
+
+    def positive(self, wish: str | None) -> str | None:
+        """The class that odds, AUROC and calibration speak of, as the task spells it."""
+        if wish is not None:
+            raise JobError(
+                f"--positive needs classes, and the target is {self.name}. Leave it out."
+            )
+        return None
+
+    def renumbered(self, y: Labels, read_as: "Task") -> Labels:
+        """Labels that were read with another task, which this one fits."""
+        return y
+
+    def counted(
+        self, y: Labels, outputs: Floats | None = None, focus: Focus | None = None
+    ) -> Integers:
+        """Each row's kind, where scores tell the kinds' counts; with `outputs`, at a threshold."""
+        return np.zeros(len(y), np.int64)
+
     def no_scores(self, rows: int) -> Scores:
         return Scores(rows=rows, **dict.fromkeys(score.name for score in self.scores))
 
@@ -223,10 +294,8 @@ class Target(ABC):
 
     def check_scores(self, scores: Scores) -> None:
         """Raise ValueError on scores that cannot be true."""
-        for score in self.scores:
-            value = score.of(scores)
-            if value is not None and not score.low <= value <= score.high:
-                raise ValueError(f"its {score.name} is out of range")
+        for score in (*self.scores, *self.calibration_scores):
+            score.check(scores)
 
     @classmethod
     def pooled(cls, sites: Iterable[Scores]) -> dict[str, float | None]:
@@ -245,8 +314,7 @@ class Target(ABC):
 
     @classmethod
     def racing_scores(cls) -> dict[str, Score]:
-        chosen = [cls.scores[0], *(s for s in cls.scores if s.name in cls.goals), cls.worst()]
-        return {score.name: score for score in chosen}
+        return {score.name: score for score in (*cls.scores, cls.worst())}
 
     @abstractmethod
     def knows_nothing(self, labels: Scaling) -> tuple[list[float], str]:
@@ -259,6 +327,10 @@ class Target(ABC):
     @abstractmethod
     def predictions(self, outputs: Floats, scaling: Scaling | None) -> dict[str, NDArray[Any]]:
         """The columns that `predict` writes, `prediction` first."""
+
+    def to_onnx(self, graph: "Graph", outputs: str, scaling: Scaling | None) -> None:
+        """Give the graph `predictions` as its outputs. The value `outputs` is in float64."""
+        raise InputError(f"Models of the target {self.name} cannot be exported.")
 
     def comparison(
         self,

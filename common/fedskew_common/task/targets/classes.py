@@ -6,13 +6,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import log_softmax, logit
 
-from fedskew_common.base.errors import InputError, ShardError
+from fedskew_common.base.errors import InputError, JobError, ShardError
 from fedskew_common.base.text import fold, listed, require_distinct, spellings
 from fedskew_common.queries.training import LocalTraining
 from fedskew_common.stats.arrays import Floats, Integers, Mask
-from fedskew_common.stats.errors import agreement_within
-from fedskew_common.stats.recall import balanced_accuracy_error
+from fedskew_common.stats.calibration import class_offsets
+from fedskew_common.stats.errors import agreement_within, error_of_mean, error_of_sum
 from fedskew_common.stats.scaling import ColumnSums, Scaling
 from fedskew_common.stats.skew.accuracies.comparison import Accuracies
 from fedskew_common.stats.skew.accuracies.evidence import Evidence, Reported
@@ -20,10 +21,23 @@ from fedskew_common.stats.skew.accuracies.signals import commonest_share
 from fedskew_common.stats.skew.comparison import Comparison, Sample
 from fedskew_common.stats.skew.metrics import concentration
 from fedskew_common.stats.small_cells import too_small
-from fedskew_common.task.disclosures import CLASS_COUNTS
+from fedskew_common.stats.trees.losses import CrossEntropy, Loss
+from fedskew_common.task.assessment import Assessment, Focus
+from fedskew_common.task.disclosures import CLASS_COUNTS, SCORE_COUNTS
 from fedskew_common.task.own_words import Vocabulary
 from fedskew_common.task.scores import Score, Scores
 from fedskew_common.task.targets.base import Aliases, Cells, Labels, Target
+from fedskew_common.task.targets.class_details import (
+    EXPECTED,
+    INTERCEPT,
+    OBSERVED,
+    POOLED_AUROC,
+    RISK_SCORES,
+    SLOPE,
+    answer_influences,
+    approximate_errors,
+    with_risks,
+)
 from fedskew_common.task.targets.class_labels import (
     MAX_CLASSES,
     array_numbers,
@@ -35,15 +49,19 @@ from fedskew_common.task.targets.class_labels import (
 )
 
 if TYPE_CHECKING:
+    from fedskew_common.models.graph import Graph
     from fedskew_common.task.schema import Task
 
 
 class _Accuracy(Score):
     def variance_of_total(self, scores: Scores) -> float:
+        if self.name in scores.errors:
+            return super().variance_of_total(scores)
         level = (scores.rows * (scores.accuracy or 0) + 0.5) / (scores.rows + 1)
         return scores.rows * level * (1 - level)
 
 
+ACCURACY = _Accuracy("accuracy", "accuracy", high=1, percent=True)
 KAPPA = Score("kappa", "kappa", low=-1, high=1, chance=0)
 
 
@@ -51,19 +69,23 @@ class Classes(Target):
     name = "class"
     since = "0.1.0"
     scores = (
-        _Accuracy("accuracy", "accuracy", high=1, percent=True),
+        ACCURACY,
         Score("balanced_accuracy", "balanced accuracy", high=1, percent=True),
         Score("f1", "macro F1", high=1),
         KAPPA,
         Score("auroc", "AUROC", high=1, chance=0.5),
     )
-    goals = ("balanced_accuracy",)
+    detail_scores = (POOLED_AUROC, *RISK_SCORES)
     skill = KAPPA
+    calibration_scores = (OBSERVED, EXPECTED, INTERCEPT, SLOPE)
+    regressions = ("logistic",)
     family = "classes"
     scaled = False
     sums_disclose = CLASS_COUNTS
     scores_show_labels = False
     travels_to_all_rows = False
+    details_disclose = SCORE_COUNTS
+    details_give = "exact intervals, and with two classes the curves and the scores of risks"
 
     def check(self) -> None:
         task = self.task
@@ -84,6 +106,9 @@ class Classes(Target):
     @property
     def width(self) -> int:
         return len(self.task.classes)
+
+    def boosting(self, scaling: Scaling | None) -> Loss:
+        return CrossEntropy(self.width)
 
     @property
     def vocabulary(self) -> Vocabulary:
@@ -188,16 +213,83 @@ class Classes(Target):
     def agreement(self, y: Labels, outputs: NDArray[Any], groups: Integers) -> float | None:
         return agreement_within((outputs.argmax(axis=1) == y).astype(np.float64), groups)
 
-    def with_errors(self, scores: Scores, site: Sample) -> Scores:
-        """The exact error of balanced accuracy would give the site's class counts away."""
-        if (value := scores.balanced_accuracy) is None:
+    def assess(
+        self,
+        y: Labels,
+        outputs: Floats,
+        groups: Integers | None,
+        scaling: Scaling | None,
+        focus: Focus | None,
+    ) -> Assessment:
+        loss = np.clip(-log_softmax(outputs, axis=1)[np.arange(len(y)), y].mean(), 0, 1e39)
+        scores = Assessment(**self.score(y, outputs, groups, scaling).model_dump() | {"loss": loss})
+        if focus is None or (self.width == 2 and too_small(np.bincount(y), focus.min_cell).any()):
             return scores
-        error = balanced_accuracy_error(value, scores.rows, self.width, site.concentration)
-        return scores.model_copy(update={"errors": {"balanced_accuracy": error}})
+        predicted = outputs.argmax(axis=1)
+        errors = {"accuracy": error_of_mean((predicted == y).astype(np.float64), groups)}
+        for name, influence in answer_influences(y, predicted).items():
+            errors[name] = error_of_sum(influence, groups)
+        scores = scores.model_copy(update={"errors": errors})
+        if self.width != 2:
+            return scores
+        return with_risks(scores, *self._risks(y, outputs, focus), groups, focus)
+
+    def has_details(self, scores: Assessment) -> bool:
+        return bool(scores.errors)
+
+    def units_behind(self, score: Score, scores: Assessment) -> float:
+        """All but accuracy are as unsure as the rarest class leaves them."""
+        share = 1 / self.width
+        if scores.cells:
+            share = min(sum(cell[0] for cell in side) for side in scores.cells) / scores.rows
+        return max(super().units_behind(score, scores) * (1 if score is ACCURACY else share), 1)
+
+    def _risks(self, y: Labels, outputs: Floats, focus: Focus) -> tuple[Mask, Floats]:
+        """Which rows are of the positive class, and the log odds that the model gives it."""
+        positive = self.task.classes.index(self.positive(focus.positive))
+        return y == positive, outputs[:, positive] - outputs[:, 1 - positive]
+
+    def positive(self, wish: str | None) -> str:
+        classes, known = self.task.classes, self.task.class_numbers()
+        if wish is not None and fold(wish) not in known:
+            raise JobError(f"--positive {wish!r} is not one of the classes ({listed(classes)}).")
+        return classes[-1 if wish is None else known[fold(wish)]]
+
+    def at_new_site(self) -> Sequence[Score]:
+        accuracy, *_, auroc = self.scores
+        return [auroc, accuracy, *self.calibration_scores] if self.width == 2 else [KAPPA, accuracy]
+
+    def recalibration(self, y: Labels, outputs: Floats, scaling: Scaling | None) -> Floats:
+        if not (rows := np.bincount(y, minlength=self.width)).all():
+            raise InputError(
+                f"No row has the class {self.task.classes[rows.argmin()]!r}, so its share cannot be"
+                " set. Give more rows."
+            )
+        return class_offsets(rows, outputs)
+
+    def renumbered(self, y: Labels, read_as: "Task") -> Labels:
+        known = self.task.class_numbers()
+        return np.asarray(np.array([known[fold(name)] for name in read_as.classes])[y])
+
+    def counted(
+        self, y: Labels, outputs: Floats | None = None, focus: Focus | None = None
+    ) -> Integers:
+        if self.width != 2:
+            return super().counted(y)
+        if outputs is None or focus is None:
+            return y
+        return np.asarray(2 * y + (self._risks(y, outputs, focus)[1] >= logit(focus.threshold)))
+
+    def with_errors(self, scores: Scores, site: Sample) -> Scores:
+        """The exact errors of most scores would give the site's class counts away."""
+        errors = approximate_errors(scores, self.width, site.concentration)
+        return scores.model_copy(update={"errors": errors | scores.errors})
 
     def check_scores(self, scores: Scores) -> None:
         if scores.accuracy is None:
             raise ValueError("it gives no accuracy")
+        for score in self.detail_scores:
+            score.check(scores)
 
     def knows_nothing(self, labels: Scaling) -> tuple[list[float], str]:
         commonest = int(np.argmax(labels.mean))
@@ -224,6 +316,12 @@ class Classes(Target):
         chances, classes = odds / odds.sum(axis=1, keepdims=True), self.task.classes
         best = {"prediction": np.array(classes)[chances.argmax(axis=1)]}
         return best | {f"p({name})": chances[:, number] for number, name in enumerate(classes)}
+
+    def to_onnx(self, graph: "Graph", outputs: str, scaling: Scaling | None) -> None:
+        best = graph.step("ArgMax", outputs, axis=1, keepdims=0)
+        names = graph.step("Gather", np.array(self.task.classes, object), best)
+        graph.output("prediction", names, str)
+        graph.output("probabilities", graph.step("Softmax", outputs), np.float64, self.width)
 
     def comparison(
         self,

@@ -5,7 +5,7 @@ site may have a baseline hazard of its own.
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,12 +14,18 @@ from fedskew_common.base.errors import JobError, ShardError, TaskMismatch
 from fedskew_common.base.text import fold
 from fedskew_common.queries.training import LocalTraining
 from fedskew_common.stats.arrays import Floats, Integers
+from fedskew_common.stats.calibration import hazard_slope
 from fedskew_common.stats.concordance import concordance
 from fedskew_common.stats.scaling import ColumnSums, Scaling
 from fedskew_common.stats.small_cells import too_small
+from fedskew_common.task.assessment import Focus
 from fedskew_common.task.own_words import Vocabulary
 from fedskew_common.task.scores import Score, Scores
 from fedskew_common.task.targets.base import Cells, Labels, Target, bands
+from fedskew_common.task.targets.class_details import SLOPE
+
+if TYPE_CHECKING:
+    from fedskew_common.models.graph import Graph
 
 C_INDEX = Score("c_index", "C-index", high=1, chance=0.5)
 
@@ -30,9 +36,12 @@ class Survival(Target):
     name = "survival"
     scores = (C_INDEX,)
     skill = C_INDEX
+    calibration_scores = (SLOPE,)
+    regressions = ("cox",)
     family = "events"
     table_model = "linear"  # Cox's own model. Events are seldom many enough for more.
     rows_stand_alone = False
+    has_times = True
     labels_differ = "The share of events or the length of follow-up differs between the clients"
     blind_to_labels = True
     unscored = "too few test rows, or no event among them that another row outlived"
@@ -106,6 +115,11 @@ class Survival(Target):
     def outcomes(self, y: Labels) -> Integers:
         return y[:, 0].astype(np.int64)
 
+    def counted(
+        self, y: Labels, outputs: Floats | None = None, focus: Focus | None = None
+    ) -> Integers:
+        return self.outcomes(y)
+
     @property
     def summed(self) -> int:
         return 2
@@ -130,11 +144,20 @@ class Survival(Target):
             return self.no_scores(len(y))
         return Scores(rows=len(y), errors={"c_index": found[1]}, c_index=found[0])
 
+    def calibration(
+        self, y: Labels, outputs: Floats, groups: Integers | None, scaling: Scaling | None
+    ) -> dict[str, tuple[float, float]]:
+        slope = hazard_slope(y, outputs[:, 0].astype(np.float64), groups)
+        return {SLOPE.name: slope} if slope else {}
+
     def knows_nothing(self, labels: Scaling) -> tuple[list[float], str]:
         return [0], "giving every row the same risk"
 
     def predictions(self, outputs: Floats, scaling: Scaling | None) -> dict[str, NDArray[Any]]:
         return {"prediction": outputs[:, 0]}
+
+    def to_onnx(self, graph: "Graph", outputs: str, scaling: Scaling | None) -> None:
+        graph.output("prediction", graph.first_column(outputs), np.float64)
 
 
 def _not_an_event(where: str, text: str) -> ShardError:

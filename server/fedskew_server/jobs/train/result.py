@@ -2,11 +2,14 @@
 
 from pydantic import ConfigDict
 
+from fedskew_common.base.schema import added
 from fedskew_common.queries.training import Params
 from fedskew_common.task.scores import Scores
 from fedskew_server.jobs.recommend.result import RecommendResult
 from fedskew_server.jobs.result import Report, Result
+from fedskew_server.jobs.scoring.result import Scoring
 from fedskew_server.jobs.train.spec import TrainSpec
+from fedskew_server.jobs.validation.result import Validation
 
 
 class MeanScores(Report):
@@ -61,7 +64,27 @@ class Round(MeanScores):
     """Of the arrays in the requests that those replies answer."""
 
 
-class TrainResult(MeanScores, Result):
+class Importance(Report):
+    share: float
+    """Of all that the trees' splits lowered the training loss."""
+    splits: int
+
+
+class Boosting(Report):
+    sites: list[str]
+    """Those on whose rows every tree was grown."""
+    rows: int
+    validation_rows: int
+    trees: int
+    rounds_grown: int
+    rounds_kept: int
+    validation_loss: list[float]
+    """After each round that was grown."""
+    importance: dict[str, Importance]
+    """By column, the largest share first."""
+
+
+class TrainResult(MeanScores, Scoring, Result):
     model_config = ConfigDict(extra="allow")
 
     strategy: str
@@ -82,4 +105,6 @@ class TrainResult(MeanScores, Result):
     download_bytes: int = 0
     recommendation: RecommendResult | None = None
     """Why `auto` chose this strategy."""
+    trees: Boosting | None = added(None)
+    validation: Validation | None = added(None)
     settings: TrainSpec

@@ -21,6 +21,7 @@ from fedskew_server.federation.federation import Federation
 from fedskew_server.federation.roster import Roster
 from fedskew_server.federation.start import Frozen
 from fedskew_server.federation.sums import Terms
+from fedskew_server.jobs.protocol import Unfittable
 from fedskew_server.jobs.train import selection
 from fedskew_server.jobs.train.divergence import Divergence
 from fedskew_server.jobs.train.result import Round
@@ -29,7 +30,7 @@ from fedskew_server.strategies import find_strategy
 from fedskew_server.strategies.base import Setting, Update
 
 
-class Diverged(JobError):
+class Diverged(Unfittable):
     pass
 
 
@@ -137,6 +138,14 @@ class Run:
         if unscored and self.strategy.site_models:
             found.append(f"These missed the last round, and kept no model: {', '.join(unscored)}.")
         return found
+
+    def models_at_sites(self) -> dict[str, Any]:
+        """What `score_model` needs to score each client's model once more, as in the last round."""
+        clients = self.history.by_client
+        if self.strategy.site_models:
+            return {"arrays": {client: {} for client in clients}, "kept": self._name}
+        models = {c: self.state.arrays[self.strategy.model_of(self.state, c)] for c in clients}
+        return {"arrays": {c: self.frozen.beside({"model": models[c]}, c) for c in clients}}
 
     def play_round(self) -> Round:
         number, started, past = len(self.history.rounds) + 1, time.monotonic(), self.history

@@ -1,15 +1,19 @@
 """The settings of a training."""
 
 import shlex
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from fedskew_common.base.schema import Word
 from fedskew_common.queries.training import Params
-from fedskew_server.jobs.spec import ModelSpec, Typed
+from fedskew_server.jobs.spec import TREES, ModelSpec, ScoringSpec, Typed
+from fedskew_server.jobs.validation.spec import ValidatingSpec
 
 TOPK_SHARE = 0.1
+BOOSTING = "boosting"
+"""What results call the strategy of trees."""
+TREE_DEFAULTS = {"rounds": 100, "lr": 0.1}
 MAIN_SCORE = "accuracy"
 """The default of `score`. It stands for the main score of whichever target the sites have."""
 
@@ -18,7 +22,8 @@ class RoundsSpec(ModelSpec):
     """What a full run is, and how one is chosen for it."""
 
     rounds: int = Field(10, ge=1, le=10_000)
-    """How often the sites train and their models are combined."""
+    """How often the sites train and their models are combined. For trees, the most rounds of
+    boosting, by default 100."""
     fraction: float = Field(1, gt=0, le=1)
     """The share of clients that train in a round."""
     compression: Literal["none", "8bit", "topk"] = "none"
@@ -26,15 +31,16 @@ class RoundsSpec(ModelSpec):
     topk_share: float | None = Field(None, gt=0, le=0.5)
     """The share of an update's values that `topk` sends; by default 0.1."""
     score: Word = MAIN_SCORE
-    """What a recommendation goes by, such as balanced_accuracy, rmse or worst_c_index. Without
-    classes, the default stands for the target's main score."""
+    """What a recommendation goes by, which is any of the target's scores, such as auroc or rmse, or
+    the worst client's main one, as in worst_c_index. Without classes, the default stands for the
+    target's main score."""
     budget: float = Field(3, ge=1, le=100)
     """What a recommendation may cost, in full runs."""
     per_site: bool = False
     """Recommend among strategies that give sites different models."""
 
 
-class TrainSpec(RoundsSpec):
+class TrainSpec(ValidatingSpec, ScoringSpec, RoundsSpec):
     title = "Training"
     purpose = "Train a model over the federation."
     main = ("strategy", "params", "rounds", "epochs", "fraction", "model")
@@ -44,11 +50,21 @@ class TrainSpec(RoundsSpec):
     strategy: Annotated[Word, Typed(metavar="NAME", read=str.lower)] = "fedavg"
     """How the sites' models are combined. `auto` trains what `recommend` would choose."""
     params: Annotated[Params, Typed(flag="--param")] = Field({}, max_length=32, title="Parameters")
-    """The strategy's own parameters, each as KEY=VALUE."""
+    """The strategy's own parameters, or those of trees, each as KEY=VALUE."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_tree_defaults(cls, values: Any) -> Any:
+        is_trees = isinstance(values, dict) and values.get("model") == TREES
+        return TREE_DEFAULTS | values if is_trees else values
+
+    @property
+    def method(self) -> str:
+        return TREES if self.model == TREES else self.strategy
 
     @property
     def label(self) -> str:
-        return f"{self.title}, {self.strategy}"
+        return f"{self.title}, {self.method}"
 
 
 def strategy_flags(strategy: str, params: Params) -> str:
