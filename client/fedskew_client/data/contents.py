@@ -90,7 +90,8 @@ class Contents:
 
 def take(part: Part, positions: Integers) -> Part:
     x = part.x.subset(positions) if isinstance(part.x, Streamed) else part.x[positions]
-    groups, files = (None if of is None else of[positions] for of in (part.groups, part.files))
+    groups = None if part.groups is None else part.groups[positions]
+    files = None if part.files is None else part.files[positions]
     return replace(part, x=x, y=part.y[positions], groups=groups, files=files)
 
 

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -57,7 +58,8 @@ def described_number(
         return None
     counted_in, counts = tallied
     others = np.repeat(distinct[~named], rows[~named]) if counts[0] else np.empty(0)
-    blurred, figures = None in counts, {}
+    blurred = None in counts
+    figures: dict[str, Any] = {}
     if counts[0]:
         # From what is sent alone, or the number of runs would show the rows that were merged.
         sure = min(
@@ -69,7 +71,7 @@ def described_number(
             figures |= _moments(values[present], blurred)
     if patients.sum() >= 4 * min_cell:
         # How far a quartile lies between two values would show how many there are.
-        method = "nearest" if blurred else "linear"
+        method: Literal["nearest", "linear"] = "nearest" if blurred else "linear"
         quartiles = np.quantile(np.repeat(distinct, rows), [0.25, 0.5, 0.75], method=method)
         figures["quartiles"] = list(map(_as_written, quartiles))
     known = np.array([np.nan, *written, np.nan])[counted_in]

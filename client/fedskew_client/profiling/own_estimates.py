@@ -59,7 +59,7 @@ class Fitted:
     @cached_property
     def means(self) -> Floats:
         if self.family == "classes":
-            return 1 / (1 + np.exp(-self._linear))
+            return np.asarray(1 / (1 + np.exp(-self._linear)))
         return self._linear if self.family == "number" else np.exp(self._linear)
 
     @cached_property

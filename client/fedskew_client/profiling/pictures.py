@@ -22,12 +22,9 @@ def traits(part: Part, task: Task) -> Floats:
     for start in range(0, len(part), batch):
         rows = np.arange(start, min(start + batch, len(part)))
         pixels = part.x[rows]
-        # A loader gives channels first, from 0 to 1.
-        pixels = (
-            pixels.astype(np.float32)
-            if pixels.dtype == np.uint8
-            else 255 * pixels.transpose(0, 2, 3, 1)
-        )
+        if pixels.dtype != np.uint8:  # A loader gives channels first, from 0 to 1.
+            pixels = 255 * pixels.transpose(0, 2, 3, 1)
+        pixels = pixels.astype(np.float32)
         grey = pixels @ _LUMA if pixels.shape[3] == 3 else pixels[..., 0]
         around = np.pad(grey, ((0, 0), (1, 1), (1, 1)), "edge")
         beside = (

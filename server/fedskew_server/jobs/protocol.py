@@ -41,8 +41,9 @@ class Event:
 
 
 def enrolled(roster: Roster, checkpoint: State | None = None, **data: Any) -> Event:
-    devices = ", ".join(sorted({site.device for site in roster.sites.values()}))
-    text = f"{len(roster.sites)} clients take part, on {devices}"
+    # A site that has not loaded torch has not chosen a device.
+    devices = ", ".join(sorted({site.device for site in roster.sites.values()} - {"auto"}))
+    text = f"{len(roster.sites)} clients take part" + f", on {devices}" * bool(devices)
     return Event("enrolled", text, {"clients": roster.members(), **data}, checkpoint)
 
 

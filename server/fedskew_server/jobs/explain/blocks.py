@@ -7,8 +7,8 @@ from fedskew_server.jobs.explain.result import ExplainResult, Finding
 from fedskew_server.jobs.explain.tables import LEGEND, findings_table, table_one
 from fedskew_server.pages.blocks import Block, Section, Text
 
-_MOST_FAULTS = 6
-_MOST_DIFFERENCES = 6
+_MOST_FAULTS = 8
+_MOST_DIFFERENCES = 8
 _MOST_COSTS = 3
 _MOST_FORESTS = 6
 _EXCERPT_SITES = 4
@@ -18,6 +18,11 @@ _MENDING = (
     "Nothing has been changed. With --out DIR, each fix is written to DIR/fixes/SITE.toml. Read it"
     " with the site, which applies it with `fedskew client --fix FILE`; a local federation takes"
     " --fixes DIR/fixes. Then run `fedskew explain` again."
+)
+_NOT_ALIKE = "That does not show that the sites are alike."
+_EXCERPT = (
+    "~ marks an estimate. The whole table is in table1.csv (with --out), and on the page that"
+    " `fedskew report` writes."
 )
 _UNSEEN = (
     "This cannot see a fault that every site shares or that touches only a few rows, and small"
@@ -63,16 +68,20 @@ def _lead(result: ExplainResult, faults: int, differences: int) -> str:
         return f"One site with {rows:,} rows is described. It takes two to compare."
     scope = f"{len(result.columns):,} columns, {len(result.clients):,} sites and {rows:,} rows"
     if not result.findings:
-        return f"No fault and no difference was found in {scope}. That does not show that the sites are alike."
+        return f"No fault and no difference was found in {scope}. {_NOT_ALIKE}"
     found = f"{faults or 'No'} likely fault{'s' * (faults > 1)}"
     return f"{found} and {differences or 'no'} difference{'s' * (differences > 1)} in {scope}."
 
 
 def _varied(differences: list[Finding]) -> list[Finding]:
-    """Many large shifts must not crowd the gravest of another kind off the first screen."""
-    firsts = list({finding.kind: finding for finding in reversed(differences)}.values())
-    shown = [*firsts, *(f for f in differences if f not in firsts)][:_MOST_DIFFERENCES]
-    return sorted(differences, key=lambda finding: finding not in shown)
+    """The kinds take turns on the first screen, or many of one would crowd the others off it."""
+    seen: Counter[str] = Counter()
+    turns = []
+    for finding in differences:
+        turns.append(seen[finding.kind])
+        seen[finding.kind] += 1
+    shown = set(sorted(range(len(turns)), key=turns.__getitem__)[:_MOST_DIFFERENCES])
+    return [differences[at] for at in sorted(range(len(turns)), key=lambda at: at not in shown)]
 
 
 def _listed(title: str, findings: list[Finding], most: int, after: list[Block]) -> list[Section]:
@@ -92,10 +101,8 @@ def _more(count: int, where: str) -> list[Block]:
 
 def _by_findings(result: ExplainResult) -> list[str]:
     """The sites, those in the gravest findings first."""
-    weights = Counter(dict.fromkeys(result.clients, 0))
-    for place, finding in enumerate(result.findings):
-        weights[finding.clients[0]] += (len(result.findings) - place) * (1 + 1000 * finding.fault)
-    return [site for site, _ in weights.most_common()]
+    firsts = [site for finding in result.findings for site in finding.clients[:2]]
+    return list(dict.fromkeys([*firsts, *result.clients]))
 
 
 def _excerpt(result: ExplainResult) -> list[Block]:
@@ -103,8 +110,7 @@ def _excerpt(result: ExplainResult) -> list[Block]:
     table = table_one(
         result, sorted(_by_findings(result)[:_EXCERPT_SITES]), names[:_EXCERPT_COLUMNS]
     )
-    note = "~ marks an estimate. The whole table is in table1.csv (with --out), and on the page that `fedskew report` writes."
-    return [table, Text(note, "note")]
+    return [table, Text(_EXCERPT, "note")]
 
 
 def _distributions(result: ExplainResult) -> list[Block]:

@@ -143,17 +143,19 @@ def _notes(
         )
     if declining and any(column.variable.role == "column" for column in columns):
         notes.append(
-            f"Swapped values and relations to the label were not looked for at {in_words(declining)}."
-            f" To allow that, a site adds {line_to_allow([RESIDUALS.name])} to its policy."
+            "Swapped values and relations to the label were not looked for at"
+            f" {in_words(declining)}. To allow that, a site adds"
+            f" {line_to_allow([RESIDUALS.name])} to its policy."
         )
     if silent := sorted(evidence.unmodelled - set(declining)):
         notes.append(
-            f"The common model could not be checked at {in_words(silent)}: the label has a likely"
-            " fault there, has too few rows of a class, or the site did not answer."
+            f"Relations to the label could not be checked at {in_words(silent)}: the label has a"
+            " likely fault there or too few rows of a class, or the site did not answer."
         )
     if evidence.left_out:
         notes.append(
-            f"The common model leaves out {in_words(evidence.left_out)}, for a likely fault or"
-            " values that some sites mostly lack."
+            "Outcomes are compared among like patients by one regression for all sites. It leaves"
+            f" out {in_words(evidence.left_out)}, for a likely fault or because some sites mostly"
+            " lack the values."
         )
     return notes

@@ -19,7 +19,7 @@ class Figures(Report):
     sd: float | None = None
     quartiles: tuple[float, float, float] | None = None
     shares: dict[str, float | None] = {}
-    """Of each category, among the rows that have one."""
+    """Of each category, or each value of a number that has but a few, among the rows with one."""
 
 
 class Summary(Figures):
@@ -63,7 +63,7 @@ class Finding(Report):
     clients: list[str]
     fault: bool
     size: float
-    """Of a fault, the share of the site's values that it touches. Else in standard deviations."""
+    """Of a fault, the share of the site's rows that it touches. Else in standard deviations."""
     p_value: float
     text: str
     fix: Fix | None = None

@@ -14,6 +14,7 @@ from fedskew_common.task.variables import Variable
 
 _MOST_LEVELS = 8
 _STRAYS = 0.05
+_FEW = 0.03
 
 
 @dataclass(frozen=True)
@@ -25,11 +26,15 @@ class Spread:
     runs: Floats
     run_rows: Floats
     missing: float
+    rows: float
+    """All of the site's, also the few whose values it does not describe."""
     doubt: float
     """How many rows may lie in another cell than is assumed here."""
     inflation: float
     moments: tuple[float, float] | None
     """The mean and deviation, if the site sent them."""
+    vague: float
+    """How many rows may count in `mean` with a value that is not theirs."""
 
     @classmethod
     def of(cls, sent: Distribution, variable: Variable, min_cell: int) -> "Spread":
@@ -40,14 +45,17 @@ class Spread:
         rows[holder] -= few * withheld
         rows[[count is None for count in sent.counts]] = few
         values = list(map(float, range(len(variable.categories)))) or sent.values
+        moments = None if sent.mean is None or sent.sd is None else (sent.mean, sent.sd)
         return cls(
             named=dict(zip(values, rows[1:-1].tolist(), strict=True)),
             runs=np.array(sent.runs),
             run_rows=np.full(len(sent.runs), rows[0] / max(len(sent.runs), 1)),
             missing=rows[-1],
+            rows=rows.sum(),
             doubt=few * withheld,
             inflation=sent.inflation,
-            moments=None if sent.mean is None or sent.sd is None else (sent.mean, sent.sd),
+            moments=moments,
+            vague=0 if moments else few * withheld + rows[0] * bool(sent.runs),
         )
 
     @classmethod
@@ -68,9 +76,11 @@ class Spread:
             runs=np.concatenate([spread.runs for spread in spreads]),
             run_rows=np.concatenate([spread.run_rows for spread in spreads]),
             missing=sum(spread.missing for spread in spreads),
+            rows=sum(spread.rows for spread in spreads),
             doubt=sum(spread.doubt for spread in spreads),
             inflation=max(spread.inflation for spread in spreads),
             moments=moments,
+            vague=sum(spread.vague for spread in spreads),
         )
 
     def without(self, values: Iterable[float]) -> "Spread":
@@ -82,6 +92,11 @@ class Spread:
     @cached_property
     def present(self) -> float:
         return float(sum(self.named.values()) + self.run_rows.sum())
+
+    @property
+    def clear(self) -> bool:
+        """Whether its mean or its shares are known well enough to be shown."""
+        return self.present > 0 and self.vague <= _FEW * self.present
 
     @cached_property
     def points(self) -> tuple[Floats, Floats, Floats]:

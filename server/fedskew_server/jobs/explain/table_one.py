@@ -34,7 +34,7 @@ def column_report(column: Column, sent: Mapping[str, Distribution], *, drawn: bo
 
 def standardised_differences(column: Column) -> dict[str, float]:
     """Of each site from the others: the gap in means over the root of the two variances' mean."""
-    held = column.held
+    held = {site: spread for site, spread in column.at.items() if spread.clear}
     if len(held) < 2:
         return {}
     n = np.array([[spread.present] for spread in held.values()])
@@ -60,37 +60,52 @@ def standardised_differences(column: Column) -> dict[str, float]:
 def _summary(
     column: Column, spread: Spread, sent: list[Distribution], difference: float | None
 ) -> Summary:
-    rows = sum(count or 0 for one in sent for count in one.counts)
-    known = [_exact_counts(one) for one in sent]
-    missing_is_known = all(counts[-1] is not None for counts in known)
-    figures: dict[str, Any] = {"missing": spread.missing / rows}
-    exact: dict[str, Any] = figures.copy() if missing_is_known else {}
-    if categories := column.variable.categories:
-        cells = zip(*(counts[1:-1] for counts in known), strict=True)
-        totals = [None if None in cell else sum(filter(None, cell)) for cell in cells]
-        counts = dict(zip(categories, totals, strict=True))
-        shares = {
-            name: count / spread.present
-            for name, count in zip(categories, spread.named.values(), strict=True)
-            if spread.present
+    missing = _total([_exact_counts(one)[-1] for one in sent])
+    exact: dict[str, Any] = {"missing": None if missing is None else missing / spread.rows}
+    about: dict[str, Any] = {}
+    # A share made up for a few rows would pass for a count.
+    if missing is None and any(one.counts[-1] for one in sent):
+        about["missing"] = spread.missing / spread.rows
+    if levels := _levels(column):
+        counts = {v: _total([_count_of(v, one, column) for one in sent]) for v in levels}
+        present = 0 if missing is None else round(spread.rows) - missing
+        shares = {v: n / present if n is not None and present else None for v, n in counts.items()}
+        exact["counts"] = {column.written(v): n for v, n in counts.items()}
+        exact["shares"] = {column.written(v): share for v, share in shares.items()}
+        about["shares"] = {
+            column.written(v): spread.named[v] / spread.present
+            for v in levels
+            if shares[v] is None and spread.clear and spread.named.get(v, 0) > spread.doubt
         }
-        sure = {name for name in shares if missing_is_known and counts[name] is not None}
-        exact |= {"counts": counts, "shares": {c: shares[c] if c in sure else None for c in shares}}
-        # A share made up for a few rows would pass for a count.
-        few = {c for at, c in enumerate(categories, 1) if not any(one.counts[at] for one in sent)}
-        figures["shares"] = {c: share for c, share in shares.items() if c not in sure | few}
-    elif spread.present:
-        moments = {"mean": spread.mean, "sd": spread.sd}
-        if not spread.doubt and all(one.mean is not None or not one.runs for one in sent):
-            exact |= moments
-        own = sent[0].quartiles if len(sent) == 1 else tuple(spread.quantiles(_QUARTERS))
-        exact |= {"quartiles": own} if len(sent) == 1 and not spread.doubt else {}
-        figures |= moments | {"quartiles": own}
-    about = {key: value for key, value in figures.items() if key == "shares" or key not in exact}
-    if not any(one.counts[-1] for one in sent):
-        about.pop("missing", None)
+    if spread.present and not column.variable.categories:
+        known = not spread.doubt and all(one.mean is not None or not one.runs for one in sent)
+        if known or spread.clear:
+            (exact if known else about).update(mean=spread.mean, sd=spread.sd)
+        if len(sent) > 1:
+            about["quartiles"] = tuple(spread.quantiles(_QUARTERS)) if spread.clear else None
+        else:
+            (about if spread.doubt else exact)["quartiles"] = sent[0].quartiles
     finite = difference if difference is None or math.isfinite(difference) else None
-    return Summary(rows=rows, **exact, about=Figures(**about), standardised_difference=finite)
+    return Summary(
+        rows=round(spread.rows), **exact, about=Figures(**about), standardised_difference=finite
+    )
+
+
+def _levels(column: Column) -> list[float]:
+    return list(map(float, range(len(column.variable.categories)))) or sorted(column.levels)
+
+
+def _count_of(level: float, sent: Distribution, column: Column) -> int | None:
+    counts = _exact_counts(sent)
+    if column.variable.categories:
+        return counts[1 + int(level)]
+    if level in sent.values:
+        return counts[1 + sent.values.index(level)]
+    return 0 if counts[0] == 0 else None
+
+
+def _total(counts: list[int | None]) -> int | None:
+    return None if None in counts else sum(filter(None, counts))
 
 
 def _exact_counts(sent: Distribution) -> list[int | None]:

@@ -4,16 +4,16 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
-from fedskew_common.base.text import NOTHING
 from fedskew_server.jobs.explain.result import ColumnReport, ExplainResult, Summary
-from fedskew_server.jobs.explain.words import amount, digits_for, percent
+from fedskew_server.jobs.explain.words import on_scale, percent, roughly
 from fedskew_server.pages.blocks import Table
 
 LEGEND = (
-    "A figure after ~ is an estimate, and 'few' stands for a count that is too small to leave its"
-    " site. Shares are among the rows that have a value. The standardised difference is a site's"
-    " distance from the other sites together, in standard deviations."
+    "A figure after ~ is an estimate. A figure is withheld where it rests on too few rows, or would"
+    " give such a count away. Shares are among the rows that have a value. The standardised"
+    " difference is a site's distance from the other sites together, in standard deviations."
 )
+_WITHHELD = "withheld"
 
 
 def table_one(
@@ -31,7 +31,7 @@ def table_one(
         title = f"{name} ({column.unit})" if column.unit else name
         each = _lines(column) if names is None else _headline(column)
         lines += [
-            [f"{title}{what}", *(cell(s) if s else "withheld" for s in summaries)]
+            [f"{title}{what}", *(cell(s) if s else _WITHHELD for s in summaries)]
             for what, cell in each
         ]
     title = "Table 1" if names is None else "From Table 1"
@@ -60,32 +60,42 @@ _Line = tuple[str, Callable[[Summary], str]]
 
 
 def _lines(column: ColumnReport) -> Iterator[_Line]:
-    for category in column.categories:
-        yield f" = {category}, n (%)", partial(_count, category)
-    if not column.categories:
+    for level in column.pooled.counts:
+        yield f" = {level}, n (%)", partial(_count, level)
+    if not _by_shares(column):
         yield from _headline(column)
+    if not column.pooled.counts:
         yield ", median [quartiles]", partial(_quartiles, _writer(column))
     if column.pooled.missing != 0:
         yield ", missing", _missing
-    yield ", standardised difference", _difference
+    if len(column.by_client) > 1:
+        yield ", standardised difference", partial(_difference, column.pooled)
+
+
+def _by_shares(column: ColumnReport) -> bool:
+    return bool(column.categories) or len(column.pooled.counts) == 2
 
 
 def _headline(column: ColumnReport) -> Iterator[_Line]:
-    if not column.categories:
+    if not _by_shares(column):
         yield ", mean (SD)", partial(_mean, _writer(column))
         return
 
     def span(category: str) -> float:
-        shares = [_share_of(category, s)[1] or 0 for s in column.by_client.values()]
+        found = (_share_of(category, summary)[1] for summary in column.by_client.values())
+        shares = [share for share in found if share is not None] or [0]
         return round(max(shares) - min(shares), 3)
 
-    category = max(reversed(column.categories), key=span)
+    levels = list(column.pooled.counts)
+    category = levels[1] if len(levels) == 2 else max(levels, key=span)
     yield f" = {category}", partial(_share, category)
 
 
 def _writer(column: ColumnReport) -> Callable[[float], str]:
-    (_, mean), (_, sd) = _figure(column.pooled, "mean"), _figure(column.pooled, "sd")
-    return partial(amount, digits=digits_for(mean or 0, sd or 0))
+    """By the least deviation, as a site in other units may have far smaller values."""
+    deviations = [_figure(s, "sd")[1] for s in (column.pooled, *column.by_client.values())]
+    typical = max(filter(None, deviations), default=0)
+    return on_scale(min((sd for sd in deviations if sd and sd < typical / 10), default=typical))
 
 
 def _figure(summary: Summary, name: str) -> tuple[str, Any]:
@@ -95,23 +105,25 @@ def _figure(summary: Summary, name: str) -> tuple[str, Any]:
 
 
 def _mean(written: Callable[[float], str], summary: Summary) -> str:
-    mark, mean = _figure(summary, "mean")
-    return (
-        NOTHING if mean is None else f"{mark}{written(mean)} ({amount(_figure(summary, 'sd')[1])})"
-    )
+    (mark, mean), (_, sd) = _figure(summary, "mean"), _figure(summary, "sd")
+    return _unknown(summary) if mean is None else f"{mark}{written(mean)} ({written(sd)})"
+
+
+def _unknown(summary: Summary) -> str:
+    return "no values" if summary.missing == 1 else _WITHHELD
 
 
 def _quartiles(written: Callable[[float], str], summary: Summary) -> str:
     mark, quartiles = _figure(summary, "quartiles")
     if quartiles is None:
-        return NOTHING
+        return _unknown(summary)
     first, median, third = map(written, quartiles)
     return f"{mark}{median} [{first}, {third}]"
 
 
 def _missing(summary: Summary) -> str:
     mark, share = _figure(summary, "missing")
-    return "few" if share is None else mark + percent(share)
+    return _WITHHELD if share is None else f"~{roughly(share)}" if mark else percent(share)
 
 
 def _share_of(category: str, summary: Summary) -> tuple[str, float | None]:
@@ -122,15 +134,19 @@ def _share_of(category: str, summary: Summary) -> tuple[str, float | None]:
 def _share(category: str, summary: Summary) -> str:
     mark, share = _share_of(category, summary)
     if share is None:
-        return "0%" if summary.counts[category] == 0 else "few"
-    return f"~{share:.0%}" if mark else percent(share)
+        return "0%" if summary.counts[category] == 0 and summary.missing != 1 else _unknown(summary)
+    return f"~{roughly(share)}" if mark else percent(share)
 
 
 def _count(category: str, summary: Summary) -> str:
     count, share = summary.counts[category], _share(category, summary)
-    return share if count is None else f"{count:,} ({share})"
+    if count is None:
+        return share
+    return f"{count:,}" if share == _unknown(summary) else f"{count:,} ({share})"
 
 
-def _difference(summary: Summary) -> str:
+def _difference(pooled: Summary, summary: Summary) -> str:
     difference = summary.standardised_difference
-    return NOTHING if difference is None else f"{round(difference, 2) + 0:.2f}"
+    if difference is None:
+        return "" if summary is pooled else "unknown"
+    return f"{round(difference, 2) + 0:.2f}"

@@ -15,13 +15,25 @@ def amount(value: float, digits: int = 3) -> str:
     return f"{value:,.{max(digits - 1 - math.floor(math.log10(abs(value))), 0)}f}"
 
 
-def digits_for(centre: float, sd: float) -> int:
-    """Enough to show differences in a column such as density, 0.9967 with a deviation of 0.002."""
-    return min(max(math.ceil(math.log10(abs(centre) / sd)) + 2, 3), 7) if centre and sd else 3
+def on_scale(sd: float) -> Callable[[float], str]:
+    """Writes a column's values with the decimals that give its deviation three digits."""
+    if not 1e-7 <= sd < 1e12:
+        return amount
+    decimals = max(2 - math.floor(math.log10(sd)), 0)
+    return lambda value: f"{value:z,.{decimals}f}"
 
 
-def percent(share: float) -> str:
-    return f"{share:.0%}" if share in (0, 1) else f"{share:.1%}"
+def percent(share: float, *, exact: bool = True) -> str:
+    if not exact:
+        return f"about {roughly(share)}"
+    if share in (0, 1):
+        return f"{share:.0%}"
+    return f"{share:.1%}" if 0.001 <= share <= 0.999 else f"{share:.3%}"
+
+
+def roughly(share: float) -> str:
+    """Never 0% or 100% for what is neither."""
+    return f"{share:.0%}" if share in (0, 1) or 0.006 < share < 0.994 else f"{share:.1%}"
 
 
 def by_site(
@@ -31,12 +43,29 @@ def by_site(
     named = [site for site in named if site in values]
     ends = [site for site in named if values[site] in (min(values.values()), max(values.values()))]
     shown = list(dict.fromkeys([*named[:1], *ends[:2], *named]))[:_MOST_SITES]
-    if len(shown) >= len(values) - 1:
+    if len(values) <= max(len(shown) + 1, _MOST_SITES):
         shown = list(values)
-    listed = in_words(
-        [f"{written(values[s])} at {s}" for s in sorted(shown, key=values.__getitem__)]
-    )
-    if not (rest := [value for site, value in values.items() if site not in shown]):
-        return listed
-    span = " to ".join(dict.fromkeys([written(min(rest)), written(max(rest))]))
-    return f"{listed}, and {span} at the other {len(rest)} sites"
+    alike: dict[str, list[str]] = {
+        written(values[s]): [] for s in sorted(shown, key=values.__getitem__)
+    }
+    rest = []
+    for site in dict.fromkeys([*shown, *values]):
+        if (figure := written(values[site])) in alike:
+            alike[figure].append(site)
+        else:
+            rest.append(values[site])
+    parts = [f"{figure} at {_some(sites)}" for figure, sites in alike.items()]
+    parts += [elsewhere(rest, written)] if rest else []
+    if len(parts) == len(values):
+        return in_words(parts)
+    return ", ".join([*parts[:-1], "and " * (len(parts) > 1) + parts[-1]])
+
+
+def elsewhere(values: Sequence[float], written: Callable[[float], str]) -> str:
+    span = " to ".join(dict.fromkeys([written(min(values)), written(max(values))]))
+    return f"{span} at the other {f'{len(values)} sites' if len(values) > 1 else 'site'}"
+
+
+def _some(sites: list[str]) -> str:
+    more = len(sites) - 2
+    return in_words([*sites[:2], f"{more} more"] if more > 1 else sites)

@@ -9,7 +9,7 @@ from fedskew_server.jobs.explain.findings.columns import missing_question, shift
 from fedskew_server.jobs.explain.findings.costs import costs_of
 from fedskew_server.jobs.explain.findings.faults import Faults
 from fedskew_server.jobs.explain.findings.outcomes import outcome_question, relation_questions
-from fedskew_server.jobs.explain.findings.placeholders import find_placeholders
+from fedskew_server.jobs.explain.findings.placeholders import filled_in, find_placeholders
 from fedskew_server.jobs.explain.findings.questions import discoveries
 from fedskew_server.jobs.explain.findings.recodings import find_renumbering, find_swaps
 from fedskew_server.jobs.explain.findings.units import find_units
@@ -61,7 +61,8 @@ def examine(columns: list[Column], check: Check) -> Evidence:
 
     sound = [faults.sound(column) for column in columns]
     modelled = checked is not None
-    questions = [missing_question(column) for column in sound]
+    filled = {column.name: filled_in(column, faults) for column in sound}
+    questions = [missing_question(c, filled[c.name], faults.hints.get(c.name, {})) for c in sound]
     questions += [shift_question(c, faults.hints.get(c.name, {}), modelled=modelled) for c in sound]
     if checked:
         questions += [outcome_question(checked, differences), *relation_questions(checked)]
@@ -85,7 +86,7 @@ def _otherwise_alike(
 
     def alike(site: str) -> bool:
         spread = column.at[site]
-        limit = 0.25 + 2 * math.sqrt(spread.inflation / (spread.present + spread.missing))
+        limit = 0.25 + 2 * math.sqrt(spread.inflation / spread.rows)
         sizes = [at[site] for name, at in differences.items() if name != column.name and site in at]
         return sum(abs(size) > limit for size in sizes) <= len(sizes) / 4
 
@@ -93,7 +94,6 @@ def _otherwise_alike(
 
 
 def _unevenly_missing(column: Column) -> bool:
-    """Then the other columns would stand in for it at some sites only, and seem to act otherwise."""
-    rows = [(spread.missing, spread.missing + spread.present) for spread in column.at.values()]
-    shares = [missing / total for missing, total in rows if total >= _SIZEABLE]
+    """Then other columns would stand in for it at some sites only, and seem to act otherwise."""
+    shares = [s.missing / s.rows for s in column.at.values() if s.rows >= _SIZEABLE]
     return bool(shares) and max(shares) - min(shares) > _MOSTLY

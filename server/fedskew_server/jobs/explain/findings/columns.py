@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping
-from functools import partial
 
 import numpy as np
 
@@ -17,7 +16,7 @@ from fedskew_server.jobs.explain.findings.questions import (
 )
 from fedskew_server.jobs.explain.result import Finding, FindingKind
 from fedskew_server.jobs.explain.spread import Column
-from fedskew_server.jobs.explain.words import amount, by_site, digits_for, percent
+from fedskew_server.jobs.explain.words import by_site, on_scale, percent, roughly
 
 _CUTS = np.linspace(0.1, 0.9, 5)
 _MOST_LEVELS = 50
@@ -29,6 +28,8 @@ _ADVICE = {
     "time": "Compare the sites at a time that all of them reach.",
     "label": "The columns may account for that.",
 }
+_SELDOM = "Ask whether it is recorded under another name, or leave it out of models."
+_SOMETIMES = "Ask why, as a regression leaves incomplete rows out."
 _CRUDE = "Whether other patients account for that was not checked."
 
 
@@ -44,31 +45,33 @@ def difference(kind: FindingKind, column: Column, standing: Standing, text: str)
     )
 
 
-def missing_question(column: Column) -> Question | None:
+def missing_question(
+    column: Column, filled_in: list[str], hints: Mapping[str, str]
+) -> Question | None:
+    """`filled_in` are the sites that may have written a number where they had none."""
     if len(column.at) < 2 or column.pooled.missing <= column.pooled.doubt:
         return None
-    missing, present, doubt, inflation = np.array(
-        [(s.missing, s.present, s.doubt, s.inflation) for s in column.at.values()]
+    missing, rows, doubt, inflation = np.array(
+        [(s.missing, s.rows, s.doubt, s.inflation) for s in column.at.values()]
     ).T
-    shares = dict(zip(column.at, (missing / (missing + present)).tolist(), strict=True))
+    shares = dict(zip(column.at, (missing / rows).tolist(), strict=True))
 
     def finding(standing: Standing) -> Finding:
         # The sites to name are those that lack it, even where they are the many.
         ordinary = [site for site in shares if site not in standing.sites]
         usual = float(np.median([shares[site] for site in ordinary or shares]))
-        lacking = [site for site in standing.sites if shares[site] > usual]
-        lacking += ordinary * (len(lacking) < len(standing.sites))
-        lacking.sort(key=lambda site: -shares[site])
-        text = (
-            f"{column.name} is missing more often at some sites. Its missing share is"
-            f" {'about ' * bool(column.pooled.doubt)}{by_site(shares, [*lacking, *standing.sites], lambda s: f'{s:.0%}')}."
-            " Ask whether it is recorded under another name, or leave it out of models."
-        )
-        return difference("missing", column, standing, text).model_copy(update={"clients": lacking})
+        named = [site for site in standing.sites if shares[site] > usual]
+        named += ordinary * (len(named) < len(standing.sites))
+        named.sort(key=lambda site: -shares[site])
+        advice = _SELDOM if shares[named[0]] > 0.5 else _SOMETIMES
+        if set(standing.sites) <= set(filled_in):
+            named, advice = standing.sites, hints[standing.sites[0]]
+        listed = by_site(shares, [*named, *standing.sites], roughly)
+        about = "about " * bool(column.pooled.doubt)
+        text = f"{column.name} is missing in {about}{listed}. {advice}"
+        return difference("missing", column, standing, text).model_copy(update={"clients": named})
 
-    return Question(
-        list(column.at), of_shares(missing[:, None], missing + present, doubt, inflation), finding
-    )
+    return Question(list(column.at), of_shares(missing[:, None], rows, doubt, inflation), finding)
 
 
 def shift_question(column: Column, hints: Mapping[str, str], *, modelled: bool) -> Question | None:
@@ -92,22 +95,20 @@ def shift_question(column: Column, hints: Mapping[str, str], *, modelled: bool) 
     def finding(standing: Standing) -> Finding:
         about, first = "about " * bool(column.pooled.doubt), list(held).index(standing.sites[0])
         with np.errstate(all="ignore"):
-            by_mean = (
-                not by_level and compare(np.ones(len(held), bool))[1][first, -1] > standing.size / 2
-            )
-        written = partial(amount, digits=digits_for(column.pooled.mean, column.pooled.sd))
-        if by_mean:
-            means = {site: spread.mean for site, spread in held.items()}
+            sizes = np.nan_to_num(compare(np.ones(len(held), bool))[1][first])
+        written = on_scale(column.pooled.sd)
+        clear = [site for site, spread in held.items() if spread.clear]
+        if not by_level and sizes[-1] > standing.size / 2 and standing.sites[0] in clear:
+            means = {site: held[site].mean for site in clear}
             said = f"Its mean is {about}{by_site(means, standing.sites, written)}"
         else:
-            mark = marks[standing.aspect]
-            shares = dict(zip(held, (counts[:, standing.aspect] / rows).tolist(), strict=True))
-            which = (
-                f"of {column.written(mark)} is {about}"
-                if by_level
-                else f"of values up to {written(mark)} is about "
-            )
-            said = f"The share {which}{by_site(shares, standing.sites, percent if by_level and not about else lambda s: f'{s:.0%}')}"
+            aspect = int(sizes[: len(marks)].argmax())
+            mark, exact = marks[aspect], by_level and not about
+            shares = dict(zip(held, (counts[:, aspect] / rows).tolist(), strict=True))
+            shares = {s: x for s, x in shares.items() if s in clear or s in standing.sites}
+            which = column.written(mark) if by_level else f"at most {written(mark)}"
+            listed = by_site(shares, standing.sites, percent if exact else roughly)
+            said = f"It is {which} in {'about ' * (not exact)}{listed}"
         crude = column.variable.role == "label" and not modelled
         doubts = [hints[site] for site in standing.sites if site in hints][:_MOST_HINTS]
         advice = " ".join(doubts) or (_CRUDE if crude else _ADVICE[column.variable.role])

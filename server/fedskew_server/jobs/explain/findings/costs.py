@@ -86,7 +86,10 @@ def _cost(
     elif share > 0.95:
         split = "Other patients explain all of that."
     else:
-        split = f"About {share:.0%} of the gap comes from other patients, and {1 - share:.0%} from {relation}."
+        split = (
+            f"About {share:.0%} of the gap comes from other patients, and {1 - share:.0%} from"
+            f" {relation}."
+        )
     gap = here - elsewhere
     return Cost(
         client=site,
@@ -95,5 +98,6 @@ def _cost(
         elsewhere=elsewhere,
         case_mix=None if share is None else share * gap,
         relation=None if share is None else (1 - share) * gap,
-        text=f"At {site} the common model's {score} is {amount(here)}, against {amount(elsewhere)} at the other sites. {split}",
+        text=f"One regression for all sites does worse at {site}: its {score} is {amount(here)},"
+        f" against {amount(elsewhere)} at the other sites. {split}",
     )

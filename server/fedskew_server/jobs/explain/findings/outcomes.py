@@ -21,7 +21,7 @@ from fedskew_server.jobs.explain.findings.questions import (
 )
 from fedskew_server.jobs.explain.result import Finding, Forest
 from fedskew_server.jobs.explain.spread import Column
-from fedskew_server.jobs.explain.words import amount, by_site, digits_for, percent
+from fedskew_server.jobs.explain.words import amount, by_site, elsewhere, on_scale, percent
 
 # The deviation of each family's hidden variable, which puts its effects on one scale.
 _UNITS = {"number": 1, "classes": math.pi / math.sqrt(3), "events": math.pi / math.sqrt(6)}
@@ -44,7 +44,7 @@ class _Aspect:
 def outcome_question(checked: Checked, differences: Mapping[str, Mapping[str, float]]) -> Question:
     sites, label = list(checked.misses), checked.label
     values, errors = as_arrays(
-        [[m and m.intercept for m in own] for own in checked.misses.values()]
+        [[m.intercept if m else None for m in own] for own in checked.misses.values()]
     )
     # The further a site's patients are from the others', the more rests on uncertain slopes.
     distances = [
@@ -58,28 +58,31 @@ def outcome_question(checked: Checked, differences: Mapping[str, Mapping[str, fl
     def finding(standing: Standing) -> Finding:
         outcome, term = standing.aspect, checked.model.label
         misses = checked.of_outcome(outcome)
-        digits = digits_for(term.centre, term.scale)
 
         def written(mean: float) -> str:
             if term.levels:
                 return percent(mean) if mean <= 1 else f"{mean:.2f} events a row"
-            return amount(term.centre + term.scale * mean, digits)
+            return on_scale(term.scale)(term.centre + term.scale * mean)
 
         gaps = {
             site: values[sites.index(site), outcome] for site in standing.sites if site in misses
         }
         named = [min(gaps, key=gaps.__getitem__), max(gaps, key=gaps.__getitem__), *gaps]
+        named = list(dict.fromkeys(named))[: _MOST_SITES + 1]
         cases = [
-            f"{written(misses[site].observed)} at {site} ({written(misses[site].expected)} expected)"
-            for site in list(dict.fromkeys(named))[: _MOST_SITES + 1]
+            f"{written(misses[s].observed)} at {s} ({written(misses[s].expected)} expected)"
+            for s in named
         ]
-        more = len(gaps) - len(cases)
-        what = f"The share of {_outcome_name(checked, outcome)}" if term.levels else "Its mean"
+        if rest := [own.observed for site, own in misses.items() if site not in named]:
+            more = len(gaps) - len(cases)
+            cases.append(elsewhere(rest, written) + f", {more} of which stand out too" * (more > 1))
+        what = "Its mean is"
+        if checked.family != "number":
+            what = f"It is {label.written(term.levels[outcome])} in"
         text = (
-            f"{label.name} differs between the sites by more than their columns explain. {what} is"
-            f" {'about ' * bool(label.pooled.doubt)}{in_words(cases)}"
-            f"{f'; {more} more stand out' * (more > 1)}{'; one more stands out' * (more == 1)}."
-            " Care, patients or the way of recording may differ. Give each site its own intercept."
+            f"{label.name} differs between the sites by more than their columns explain. {what}"
+            f" {'about ' * bool(label.pooled.doubt)}{in_words(cases)}. Care, patients or the"
+            " way of recording may differ. Give each site its own intercept (`fit --by-site`)."
         )
         others, _ = rest_of(values, errors, np.ones(len(sites), bool))
         title = f"{label.name} among like patients, against the other sites"
@@ -138,8 +141,8 @@ def _relation(checked: Checked, column: Column, aspects: list[_Aspect]) -> Quest
         text = (
             f"{column.name} acts otherwise at some sites. For {aspect.change}, the"
             f" {_measure(checked, aspect.outcome)} is {cases} (I squared"
-            f" {_inconsistency(own[known], own_errors[known]):.0%}). Ask whether the sites measure"
-            " it in the same way."
+            f" {_inconsistency(own[known], own_errors[known]):.0%}), if the other columns act alike"
+            " everywhere. Ask whether the sites measure it in the same way."
         )
         title = f"{column.name}: {aspect.change}"
         forest = _forest(checked, aspect.outcome, title, sites, own, own_errors)
@@ -151,14 +154,16 @@ def _relation(checked: Checked, column: Column, aspects: list[_Aspect]) -> Quest
 def _overall(checked: Checked) -> Question:
     """Labels that are noisier at one site weaken every column there, and none by much."""
     sites, name = list(checked.misses), checked.label.name
-    values, errors = as_arrays([[m and m.slope for m in own] for own in checked.misses.values()])
+    values, errors = as_arrays(
+        [[m.slope if m else None for m in own] for own in checked.misses.values()]
+    )
 
     def finding(standing: Standing) -> Finding:
         misses: dict[str, Misses] = checked.of_outcome(standing.aspect)
         slopes = {site: m.slope[0] for site, m in misses.items() if m.slope}
         text = (
             f"The columns together foretell {name} more strongly at some sites than at others. The"
-            f" common model's calibration slope, which is 1 where it fits, is"
+            f" calibration slope of one regression for all, which is 1 where it fits, is"
             f" {by_site(slopes, standing.sites, lambda slope: f'{slope:.2f}')}. Ask how the sites"
             f" determine {name}."
         )
@@ -167,15 +172,10 @@ def _overall(checked: Checked) -> Question:
     return Question(sites, of_estimates(values, errors, 2), finding)
 
 
-def _outcome_name(checked: Checked, outcome: int) -> str:
-    if checked.family == "events":
-        return "rows with the event"
-    return checked.label.written(checked.model.label.levels[outcome])
-
-
 def _measure(checked: Checked, outcome: int) -> str:
     if checked.family == "classes":
-        return f"odds ratio of {checked.label.name} = {_outcome_name(checked, outcome)}"
+        level = checked.label.written(checked.model.label.levels[outcome])
+        return f"odds ratio of {checked.label.name} = {level}"
     return "hazard ratio" if checked.family == "events" else f"difference in {checked.label.name}"
 
 

@@ -6,7 +6,7 @@ from fedskew_common.queries.profiles import CODES
 from fedskew_server.jobs.explain.findings.faults import Faults
 from fedskew_server.jobs.explain.findings.questions import two_shares
 from fedskew_server.jobs.explain.spread import Column, Spread
-from fedskew_server.jobs.explain.words import amount, digits_for, percent
+from fedskew_server.jobs.explain.words import on_scale, percent, roughly
 
 _P_VALUE = 1e-3
 _ENOUGH = 50
@@ -31,21 +31,38 @@ def find_placeholders(column: Column, faults: Faults) -> None:
                 spread.named[code], spread.present, unseen, elsewhere.present, spread.inflation
             )
             if p_value < _P_VALUE and (reason := _reason(code, spread, elsewhere)):
+                size = spread.named[code] / spread.rows
                 text = (
-                    f"{column.name} at {site} is {code:g} in {'about ' * bool(spread.doubt)}"
-                    f"{percent(share)} of its values, {reason}. It probably means 'not measured'."
-                    " If the site confirms that, have it counted as missing."
+                    f"{column.name} at {site} is {code:g} in"
+                    f" {percent(size, exact=not spread.doubt)} of rows, {reason}. It probably means"
+                    " 'not measured'. If the site confirms that, have it counted as missing."
                 )
-                faults.add("placeholder", column, site, text, share, p_value, missing=[code])
+                faults.add("placeholder", column, site, text, size, p_value, missing=[code])
                 found = True
         rest = column.pooled.without([code])
         share = column.pooled.named[code] / column.pooled.present
         if not found and len(holders) > len(others) and lies_apart(code, rest, margin=2):
             faults.warnings.append(
-                f"{column.name} is {code:g} in about {share:.0%} of all values, far from the others,"
-                f" at {len(holders)} of {len(column.held)} sites. If that means 'not measured', add"
-                " it to the column's `missing` in the task."
+                f"{column.name} is {code:g} in about {roughly(share)} of all values, far from the"
+                f" others, at {len(holders)} of {len(column.held)} sites. If that means 'not"
+                " measured', add it to the column's `missing` in the task."
             )
+
+
+def filled_in(column: Column, faults: Faults) -> list[str]:
+    """The sites that write 0 for no value elsewhere, and here have zeros and lack nothing."""
+    filling = {f.clients[0] for f in faults.findings if f.fix and f.fix.missing == [0]}
+    if column.variable.categories or column.pooled.missing <= column.pooled.doubt:
+        return []
+    sites = [s for s, x in column.held.items() if s in filling and x.named.get(0) and not x.missing]
+    for site in sites:
+        faults.hint(
+            column,
+            site,
+            f"In another column, {site} seems to write 0 for 'not measured'. If it does so here,"
+            " no fix can tell those from true zeros, and the site has to export the column again.",
+        )
+    return sites
 
 
 def lies_apart(code: float, rest: Spread, margin: float = 1) -> bool:
@@ -69,15 +86,19 @@ def _reason(code: float, spread: Spread, elsewhere: Spread) -> str | None:
         return None  # It may be a property of the site.
     rest, whose = (own, "its other") if own.present >= _ENOUGH else (elsewhere, "the other sites'")
     low, high = rest.quantiles([_TAIL, 1 - _TAIL])
-    digits = digits_for(rest.mean, rest.sd)
+    written = on_scale(10 * rest.sd)
     if lies_apart(code, rest) and (own.present >= _ENOUGH or _same_scale(own, elsewhere)):
-        return f"while most of {whose} values lie between {amount(low, digits)} and {amount(high, digits)}"
+        span = f"between {written(low)} and {written(high)}"
+        return f"while most of {whose} values lie {span}"
     if not _same_scale(own, elsewhere) or own.present < _ENOUGH:
         return None
-    gaps, gaps_elsewhere = (s.missing / (s.missing + s.present) for s in (spread, elsewhere))
+    gaps, gaps_elsewhere = (s.missing / s.rows for s in (spread, elsewhere))
     share = spread.named[code] / spread.present
     if spread.missing <= spread.doubt and gaps_elsewhere > max(share / 2, 4 * gaps):
-        return f"and hardly ever missing, while other sites lack {gaps_elsewhere:.0%} of theirs and seldom have that value"
+        return (
+            f"and hardly ever missing, while other sites lack {gaps_elsewhere:.0%} of their values"
+            " and seldom have that one"
+        )
     if code < 0 <= min(own.points[0][0], elsewhere.points[0][0]) and own.sd:
         return "while no other value is seen to be negative"
     heap = max([*own.named.values(), 2 * _UNSEEN])

@@ -77,8 +77,10 @@ def _find(
     while swaps := [s for pair, of in evidence.items() for s in _swaps(pair, of, sites)]:
         sure = [s for s in swaps if s.relation >= _SUPPORTED and s.shares > -_SUPPORTED]
         if not sure:
+            # Where many sites are so, or one has a single value, it is a property of the site.
+            few = len({swap.site for swap in swaps}) <= max(len(column.held) / 10, 2)
             for swap in swaps:
-                if swap.relation > -_SUPPORTED:
+                if few and swap.relation > -_SUPPORTED and column.at[swap.site].sd:
                     faults.hint(column, swap.site, _doubt(column, swap))
             return
         # Of two sites, each is the other swapped. The smaller is the one to ask first.
@@ -166,12 +168,12 @@ def _add(column: Column, swap: _Swap, others: Spread, faults: Faults, other_site
     related = "the columns" if column.variable.role == "label" else "the label"
     text = (
         f"{column.name} at {swap.site} probably has {a} and {b} swapped. It is {a} in"
-        f" {'about ' * bool(spread.doubt)}{percent(here)} of its values, against"
-        f" {'about ' * bool(others.doubt)}{percent(elsewhere)} elsewhere, and its relation to"
+        f" {percent(here, exact=not spread.doubt)} of its values, against"
+        f" {percent(elsewhere, exact=not others.doubt)} elsewhere, and its relation to"
         f" {related} is reversed. Ask the site how it codes them, and swap them back."
     )
     text += " With two sites, the other may be the one to change." * (other_sites == 1)
-    touched = sum(spread.named.get(level, 0) for level in swap.pair) / spread.present
+    touched = sum(spread.named.get(level, 0) for level in swap.pair) / spread.rows
     faults.add("recoded", column, swap.site, text, touched, swap.p_value, swap=(a, b))
 
 
@@ -207,10 +209,12 @@ def find_renumbering(column: Column, faults: Faults) -> None:
         if len(fitting) == 1 and p_value < _FITS**2:
             (factor, offset), first = fitting[0], column.written(scale[0])
             text = (
-                f"{said}. It is probably numbered otherwise: by the shares, its {first} is the others'"
-                f" {column.written(factor * scale[0] + offset)}. Ask the site what each number means."
+                f"{said}. It is probably numbered otherwise: by the shares, its {first} is the"
+                f" others' {column.written(factor * scale[0] + offset)}. Ask the site what each"
+                " number means."
             )
-            faults.add("recoded", column, site, text, 1, p_value, factor=factor, offset=offset)
+            size = spread.present / spread.rows
+            faults.add("recoded", column, site, text, size, p_value, factor=factor, offset=offset)
         else:
             faults.hint(column, site, f"{said}, so ask the site what each number means.")
 

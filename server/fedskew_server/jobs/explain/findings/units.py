@@ -6,13 +6,13 @@ fault only if the values hardly overlap, and the less so, the more else differs 
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import kolmogorov
 
 from fedskew_common.queries.profiles import CODES
 from fedskew_common.stats.arrays import Floats
+from fedskew_server.jobs.explain.findings.conversions import KNOWN, OF_TIME, TENS, Conversion
 from fedskew_server.jobs.explain.findings.faults import Faults
 from fedskew_server.jobs.explain.findings.placeholders import lies_apart
 from fedskew_server.jobs.explain.spread import Column, Spread
@@ -23,49 +23,6 @@ _WHOLE = (np.arange(100) + 0.5) / 100
 _LEAST_ROWS = 10
 _LEAST_RATIO = 1.6
 _P_VALUE = 1e-6
-
-
-@dataclass(frozen=True)
-class _Conversion:
-    factor: float
-    offset: float = 0
-    between: str = ""
-
-    def __call__(self, values: Floats) -> Floats:
-        return values * self.factor + self.offset
-
-    def inverse(self) -> "_Conversion":
-        return _Conversion(1 / self.factor, -self.offset / self.factor + 0, self.between)
-
-    def __str__(self) -> str:
-        scaled = f"{'multiplying by' if self.factor > 1 else 'dividing by'} {max(self.factor, 1 / self.factor):,.7g}"
-        moved = f"{'adding' if self.offset > 0 else 'subtracting'} {abs(self.offset):.5g}"
-        steps = " and ".join([scaled] * (self.factor != 1) + [moved] * bool(self.offset))
-        return f"{steps} ({self.between})" if self.between else steps
-
-
-_TENS = [_Conversion(10.0**power) for power in (*range(-9, 0), *range(1, 10))]
-_NAMED = [
-    _Conversion(2.20462, 0, "kilograms and pounds"),
-    _Conversion(2.54, 0, "inches and centimetres"),
-    _Conversion(3.28084, 0, "metres and feet"),
-    _Conversion(39.3701, 0, "metres and inches"),
-    _Conversion(7.50062, 0, "kPa and mmHg"),
-    _Conversion(17.1, 0, "mg/dL and \N{MICRO SIGN}mol/L of bilirubin"),
-    _Conversion(18.016, 0, "mmol/L and mg/dL of glucose"),
-    _Conversion(38.67, 0, "mmol/L and mg/dL of cholesterol"),
-    _Conversion(88.4, 0, "mg/dL and \N{MICRO SIGN}mol/L of creatinine"),
-    _Conversion(7, 0, "weeks and days"),
-    _Conversion(12, 0, "years and months"),
-    _Conversion(24, 0, "days and hours"),
-    _Conversion(30.4375, 0, "months and days"),
-    _Conversion(60, 0, "hours and minutes"),
-    _Conversion(365.25, 0, "years and days"),
-    _Conversion(1.8, 32, "degrees Celsius and Fahrenheit"),
-    _Conversion(1, 273.15, "degrees Celsius and kelvin"),
-    _Conversion(10.929, -23.5, "% and mmol/mol of HbA1c"),
-]
-_KNOWN = [*_TENS, *_NAMED, *(conversion.inverse() for conversion in _NAMED)]
 
 
 def find_units(column: Column, otherwise_alike: Callable[[str], bool], faults: Faults) -> None:
@@ -92,7 +49,11 @@ def find_units(column: Column, otherwise_alike: Callable[[str], bool], faults: F
         return
     reference = Spread.pooled([spreads[site] for site in usual])
     for site in sorted(sizes.keys() - set(usual)):
-        variety = float(np.std([sizes[other] for other in usual]))
+        others = [size for other, size in sizes.items() if other != site]
+        variety = max(
+            float(np.std([sizes[other] for other in usual])),
+            _robust_deviation(others) if len(others) > 3 else 0,
+        )
         _judge(
             column,
             site,
@@ -126,30 +87,35 @@ def _judge(
     noise = math.sqrt(sum(s.inflation / s.present for s in pairs[False]))
     leeway = 3 * noise * sd / size + 2 * variety + (0 if alike else 0.5 * sd / size) + 1e-3
 
-    def misfit(conversion: _Conversion) -> float:
+    def misfit(conversion: Conversion) -> float:
         before, goal = middles[bool(conversion.offset)]
         return float(np.abs(conversion(before) - goal).mean()) / sd
 
-    def right_size(conversion: _Conversion) -> bool:
+    def right_size(conversion: Conversion) -> bool:
         before, goal = middles[bool(conversion.offset)]
         return abs(_log_size(conversion(before)) - _log_size(goal)) <= min(leeway, 0.4)
 
     allowed = 3 * noise + (0.1 + 2 * variety * size / sd if alike else 0.5)
     shifted = float(np.abs(own - usual - np.median(own - usual)).mean()) / sd
 
-    def fits(conversion: _Conversion) -> bool:
+    def fits(conversion: Conversion) -> bool:
         beats_a_shift = conversion.factor == 1 or misfit(conversion) <= shifted / 1.5 + 1e-9
         return right_size(conversion) and misfit(conversion) <= allowed and beats_a_shift
 
-    known = sorted(filter(fits, _KNOWN), key=lambda c: misfit(c) - noise / 2 * (c in _TENS))
-    free = _Conversion(float(f"{size / math.exp(_log_size(own)):.3g}"))
+    follow_up = column.variable.role == "time"
+    candidates = filter(fits, OF_TIME if follow_up else KNOWN)
+    known = sorted(candidates, key=lambda c: misfit(c) - noise / 2 * (c in TENS))
+    known = [conversion for conversion in known if conversion.suits(column.name)] or known
+    free = Conversion(float(f"{size / math.exp(_log_size(own)):.3g}"))
     ratio = max(free.factor, 1 / free.factor)
     gap = _gap(*pairs[False])
     p_value = float(kolmogorov(gap / noise))
     if p_value > _P_VALUE or math.log(ratio) < 5 * variety or not (known or fits(free)):
         return
     best = known[0] if known else free
-    if known:
+    if follow_up:  # A site that joined late has far shorter times.
+        is_fault = bool(known) and gap >= 0.8
+    elif known:
         is_fault = gap >= (0.6 if alike else 0.9)
     else:
         is_fault = ratio >= 3 and gap >= 0.8 if alike else ratio >= 20 and gap >= 0.9
@@ -168,12 +134,17 @@ def _judge(
     text += " Ask the site for its unit, and convert it."
     text += " As many sites are on either side, so the others may be the ones to convert." * tied
     fix = {"factor": float(f"{best.factor:.7g}"), "offset": float(f"{best.offset:.7g}")}
-    faults.add("units", column, site, text, 1, p_value, **fix)
+    touched = column.at[site].present / spread.rows
+    faults.add("units", column, site, text, touched, p_value, **fix)
 
 
 def _without_codes(spread: Spread) -> Spread:
     codes = spread.named.keys() & set(CODES)
     return spread.without(c for c in codes if lies_apart(c, spread.without([c])))
+
+
+def _robust_deviation(values: list[float]) -> float:
+    return 1.4826 * float(np.median(np.abs(np.subtract(values, np.median(values)))))
 
 
 def _log_size(values: Floats) -> float:
