@@ -116,7 +116,6 @@ def test_predicting_leaves_the_callers_random_numbers_alone(trained):
     ("data", "message"),
     [
         (NEW.drop(columns="age"), "no column 'age'"),
-        (NEW.assign(smoker="pipe"), "'pipe' is not one of its categories"),
         (NEW[:0], "no rows"),
         (np.zeros((2, 4)), r"needs \(6,\)"),
         (np.zeros((0, 6)), "no rows"),
@@ -126,6 +125,13 @@ def test_predicting_leaves_the_callers_random_numbers_alone(trained):
 def test_input_that_does_not_fit_is_named(data, message, trained):
     with pytest.raises(InputError, match=message):
         fedskew.predict(trained, data)
+
+
+def test_an_unknown_category_is_named_and_counts_as_missing(trained, caplog):
+    answer = fedskew.predict(trained, NEW.assign(smoker="pipe"))
+    assert "'smoker', 3 values count as missing: not among its categories ('pipe')" in caplog.text
+    blank = fedskew.predict(trained, NEW.assign(smoker=None))
+    assert answer["p(ill)"].tolist() == blank["p(ill)"].tolist()
 
 
 def test_a_file_that_is_no_model_is_named(trained, tmp_path):

@@ -1,7 +1,7 @@
 """How predictions line up with what came. `risks` has the scores of two classes."""
 
 import numpy as np
-from scipy.special import log_softmax
+import scipy
 
 from fedskew_common.stats.arrays import Floats, Integers
 from fedskew_common.stats.errors import error_of_mean, error_of_sum
@@ -45,7 +45,7 @@ def hazard_slope(y: Floats, log_hazard: Floats, groups: Integers | None) -> Esti
 
 def class_offsets(rows: Integers, logits: Floats) -> Floats:
     """What to add to each class's logit for its chances to add up to its `rows`. The first is 0."""
-    shares = np.log(rows) - np.logaddexp.reduce(log_softmax(logits, axis=1), axis=0)
+    shares = np.log(rows) - np.logaddexp.reduce(scipy.special.log_softmax(logits, axis=1), axis=0)
     newton = Newton((shares - shares[0])[1:], np.zeros(len(rows) - 1))
     while not newton.ending:
         offsets = np.append(0, newton.theta)

@@ -2,7 +2,7 @@
 
 import math
 
-from scipy.special import stdtrit
+import scipy
 
 LEVEL = 0.95
 
@@ -11,7 +11,7 @@ def interval(
     value: float, error: float, units: float, low: float = -math.inf, high: float = math.inf
 ) -> tuple[float, float]:
     """Of a score between `low` and `high`, that rests on so many independent rows."""
-    reach = float(stdtrit(max(units - 1, 1), (1 + LEVEL) / 2))
+    reach = float(scipy.special.stdtrit(max(units - 1, 1), (1 + LEVEL) / 2))
     if math.isfinite(low) and math.isfinite(high):
         ends = _wilson((value - low) / (high - low), error / (high - low), units, reach)
         return min(low + ends[0] * (high - low), value), max(low + ends[1] * (high - low), value)

@@ -8,8 +8,8 @@ a normal curve, which keeps both moments: putting it all at its mean would flatt
 from typing import Annotated
 
 import numpy as np
+import scipy
 from pydantic import Field
-from scipy.special import ndtr
 
 from fedskew_common.base.schema import Count
 from fedskew_common.stats.arrays import Floats
@@ -47,7 +47,7 @@ def rows_below(cells: list[Cell], logits: Floats) -> Floats:
         return np.zeros(len(logits))
     rows, mean, deviation = np.array(cells).T[:, :, None]
     # Just above the mean, so that equal logits stay together even on the edge of a bin.
-    shares = ndtr((logits - mean - 1e-9) / np.maximum(deviation, 1e-12))
+    shares = scipy.special.ndtr((logits - mean - 1e-9) / np.maximum(deviation, 1e-12))
     below: Floats = (rows * shares).sum(axis=0)
     return below
 

@@ -7,7 +7,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import expit
+import scipy
 
 from fedskew_common.stats.arrays import Floats, Mask
 
@@ -84,7 +84,7 @@ def _last_coefficient(
 
     beta = np.zeros(x.shape[1])
     for _ in range(_STEPS):
-        risk = expit(offset + x @ beta)
+        risk = scipy.special.expit(offset + x @ beta)
         information = (x.T * (weight * risk * (1 - risk))) @ x
         inverse = np.linalg.inv(information + 1e-12 * np.eye(len(beta)))
         step = inverse @ x.T @ (weight * (event - risk))

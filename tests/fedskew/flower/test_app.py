@@ -1,5 +1,6 @@
 """The Flower App on a stock SuperLink and in Flower's simulation, against our own server."""
 
+import hashlib
 import json
 import tomllib
 
@@ -20,12 +21,13 @@ from fedskew_server.federation.federation import Federation
 from fedskew_server.grid.fleet import FlowerFleet
 from fedskew_server.grid.memory import MemoryGrid
 from fedskew_server.jobs.registry import job_specs
-from tests.helpers import ROLES, wards, write_tables
+from tests.helpers import ROLES, ROOT, wards, write_tables
 from tests.runtimes import APP, SuperLink
 from tests.support import sites_of, write_blobs
 
 MEASURE = {"origins": 2, "min_steps": 40, "seed": 3}
 TRAIN = {"strategy": "scaffold", "rounds": 2, "epochs": 1, "compression": "topk"}
+SAVED = ROOT / "tests/stored/0.1.0/model.safetensors"
 DECLARED = tomllib.loads((APP / "pyproject.toml").read_text())["tool"]["flwr"]["app"]["config"]
 
 
@@ -80,8 +82,10 @@ def test_flowers_simulation_measures_and_trains_as_our_server_does(tmp_path, sha
 def test_the_app_declares_every_setting_and_changes_no_default():
     names = {name for spec in job_specs().values() for name in spec.model_fields} - {"kind"}
     assert set(DECLARED) == {n.replace("_", "-") for n in names | RunConfig.model_fields.keys()}
+    sha256 = hashlib.sha256(SAVED.read_bytes()).hexdigest()
     for job, spec in job_specs().items():
-        assert job_spec(DECLARED | {"job": job, "out": "/out"}) == spec()
+        run, needed = ({"model": str(SAVED)}, {"model": sha256}) if job == "evaluate" else ({}, {})
+        assert job_spec(DECLARED | {"job": job, "out": "/out"} | run) == spec(**needed)
     given = {"job": "train", "out": "/out", "params": "mu=0.1 'exclude=St Mary'"}
     assert job_spec(DECLARED | given).params == {"mu": "0.1", "exclude": "St Mary"}
 

@@ -91,7 +91,7 @@ def test_by_default_no_count_leaves_and_the_note_gives_the_line(frames, tmp_path
     found = scored(frames, tmp_path, policy=Policy(), by="sex")
     sent = found.by_client["a"]
     assert (sent.cells, sent.subgroups, sent.model_extra, found.counts) == (None, {}, {}, {})
-    assert list(sent.errors) == ["accuracy"]
+    assert sent.errors == {}
     assert 'allow = ["score_counts"]' in found.notes[0]
     assert 'allow = ["subgroup_scores"]' in found.notes[1]
 

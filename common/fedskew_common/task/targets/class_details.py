@@ -3,7 +3,7 @@
 import math
 
 import numpy as np
-from scipy.special import expit, logit
+import scipy
 
 from fedskew_common.stats import risks
 from fedskew_common.stats.arrays import Floats, Integers, Mask, ratio
@@ -67,7 +67,10 @@ def with_risks(
 
 
 def _risk_scores(event: Mask, log_odds: Floats, focus: Focus) -> dict[str, risks.Influenced | None]:
-    risk, right = expit(log_odds), (log_odds >= logit(focus.threshold)) == event
+    risk, right = (
+        scipy.special.expit(log_odds),
+        (log_odds >= scipy.special.logit(focus.threshold)) == event,
+    )
     found = {
         OBSERVED.name: risks.mean_of(event.astype(np.float64)),
         EXPECTED.name: risks.mean_of(risk),

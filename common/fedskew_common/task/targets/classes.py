@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy.special import log_softmax, logit
 
 from fedskew_common.base.errors import InputError, JobError, ShardError
 from fedskew_common.base.text import fold, listed, require_distinct, spellings
@@ -221,7 +221,9 @@ class Classes(Target):
         scaling: Scaling | None,
         focus: Focus | None,
     ) -> Assessment:
-        loss = np.clip(-log_softmax(outputs, axis=1)[np.arange(len(y)), y].mean(), 0, 1e39)
+        loss = np.clip(
+            -scipy.special.log_softmax(outputs, axis=1)[np.arange(len(y)), y].mean(), 0, 1e39
+        )
         scores = Assessment(**self.score(y, outputs, groups, scaling).model_dump() | {"loss": loss})
         if focus is None or (self.width == 2 and too_small(np.bincount(y), focus.min_cell).any()):
             return scores
@@ -278,7 +280,9 @@ class Classes(Target):
             return super().counted(y)
         if outputs is None or focus is None:
             return y
-        return np.asarray(2 * y + (self._risks(y, outputs, focus)[1] >= logit(focus.threshold)))
+        return np.asarray(
+            2 * y + (self._risks(y, outputs, focus)[1] >= scipy.special.logit(focus.threshold))
+        )
 
     def with_errors(self, scores: Scores, site: Sample) -> Scores:
         """The exact errors of most scores would give the site's class counts away."""
