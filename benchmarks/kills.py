@@ -1,6 +1,6 @@
 """Kill the server at random moments, and compare every job with an undisturbed run.
 
-python -m benchmarks.kills [KILLS]
+python -m benchmarks.kills [KILLS [secure]]
 """
 
 import logging
@@ -25,7 +25,7 @@ SPECS = [
 logging.disable(logging.WARNING)  # Each kill would have every client say that it reconnects.
 
 
-def main(kills, folder):
+def main(kills, secure, folder):
     partition("digits", folder / "shards", clients=5)
     rng, done, wrong = random.Random(0), 0, 0
     with ServerProcess(folder / "server") as server:
@@ -33,7 +33,7 @@ def main(kills, folder):
         clients = Clients(coordinator, folder)
         clients.start_all(find_shards(folder / "shards"))
         undisturbed = []
-        for spec in SPECS:
+        for spec in (spec.model_copy(update={"secure": secure}) for spec in SPECS):
             started = time.monotonic()
             result = coordinator.wait(coordinator.submit(spec).id)
             undisturbed.append((spec, comparable(result), time.monotonic() - started))
@@ -55,4 +55,5 @@ def main(kills, folder):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        sys.exit(main(int(sys.argv[1]) if sys.argv[1:] else 20, Path(scratch)))
+        kills = int(sys.argv[1]) if sys.argv[1:] else 20
+        sys.exit(main(kills, "secure" in sys.argv[2:], Path(scratch)))

@@ -12,6 +12,8 @@ from fedskew_client.data import Shard, draft_task
 from fedskew_client.data.features import numeric_features
 from fedskew_client.data.owner import as_its_site
 from fedskew_client.guard.gate import Gate, load_policy
+from fedskew_client.guard.masker import fingerprint
+from fedskew_client.guard.policy import Secure
 from fedskew_client.queries import known_disclosures
 from fedskew_client.refusal import Refusal
 from fedskew_client.site import Site
@@ -58,6 +60,10 @@ class Inspection(Schema):
     """Its reply about its labels, if its policy allows one. All else here stays at the site."""
     disclosures: dict[str, Permission]
     """Every kind of thing that a query can ask of it."""
+    fingerprint: str | None = None
+    """Of its signing key, for other sites to pin. It takes the site's state folder."""
+    secure: Secure | None = None
+    """What its policy demands of masking."""
 
 
 def inspect(
@@ -68,6 +74,7 @@ def inspect(
     policy_file: Path | None = None,
     fix_file: Path | None = None,
     site_name: str | None = None,
+    state_folder: Path | None = None,
 ) -> Inspection:
     policy = load_policy(policy_file)
     if task_file and roles.given():
@@ -75,7 +82,8 @@ def inspect(
     task, warnings = draft_task([data], **roles.given()) if roles.given() else (None, [])
     task = load_task(task_file) if task_file else task
     task, fixes, doubts = as_its_site(data, task, fix_file, site_name)
-    setup = Setup.parse({"job": (policy.jobs or ["measure"])[0], "model": model}, "inspect")
+    job = (policy.jobs or ["measure"])[0]
+    setup = Setup.parse({"job": job, "model": model, "secure": bool(policy.secure)}, "inspect")
     with tempfile.TemporaryDirectory() as state:
         site = Site("site", data, task, "cpu", Path(state), fixes=fixes)
         shard, gate, sums = site.shard, Gate(site, policy), None
@@ -87,7 +95,7 @@ def inspect(
             site.learner.rehearse(setup)
         except Refusal as refusal:
             raise InputError(f"This site could not train and predict: {refusal}.") from None
-        if policy.allows(shard.task.labels.sums_disclose):
+        if policy.allows(shard.task.labels.sums_disclose) and not policy.secure:
             sums = dict(gate.respond(SumLabels(setup=setup), {})[0])["sums"]
     strata, names = shard.task.labels.strata(np.concatenate([shard.train.y, shard.test.y]))
     train, test = (
@@ -106,11 +114,23 @@ def inspect(
         ),
         leaves=leaves,
         label_sums=sums,
+        fingerprint=_fingerprint_in(state_folder) if state_folder else None,
+        secure=policy.secure,
         disclosures={
             name: Permission(what=disclosure.what, allowed=policy.allows(disclosure))
             for name, disclosure in known_disclosures().items()
         },
     )
+
+
+def _fingerprint_in(state: Path) -> str:
+    """A site makes its key the first time that it is needed, which may be here."""
+    try:
+        state.mkdir(mode=0o700, parents=True, exist_ok=True)
+        return fingerprint(state)
+    except (OSError, Refusal) as error:
+        cause = error.strerror if isinstance(error, OSError) else "the site's secret is damaged"
+        raise InputError(f"Cannot keep a key in {state}: {cause}. Check --state.") from None
 
 
 def lines(report: Inspection) -> Iterator[str]:
@@ -154,7 +174,20 @@ def lines(report: Inspection) -> Iterator[str]:
         if kinds := {k: p.what for k, p in report.disclosures.items() if p.allowed == allowed}:
             yield f"\n{title}"
             yield from _aligned(kinds)
+    yield "\nMasking"
+    yield from _aligned(_masking(report))
     yield "\nThat is all that can leave. Rows never do."
+
+
+def _masking(report: Inspection) -> dict[str, str]:
+    policy = "not demanded, so a job without --secure gets this site's own sums and weights"
+    if demand := report.secure:
+        pinned = "any sites" if demand.peers is None else f"its {len(demand.peers)} pinned peers"
+        policy = (
+            f"all that adds up leaves only in sums of {demand.min_sites} or more, with {pinned}"
+        )
+    unknown = "give the client's state folder with --state to see it"
+    return {"policy": policy, "fingerprint": report.fingerprint or unknown}
 
 
 def _task_in_words(task: Task) -> str:

@@ -45,14 +45,14 @@ def comparable(result):
 
 
 class Gate:
-    """A mod that holds a client at its nth training request, until it is opened."""
+    """A mod that holds a client at its nth request of a type, until it is opened."""
 
-    def __init__(self, nth=1):
+    def __init__(self, nth=1, message_type="train"):
         self.reached, self.open, self.requests = threading.Event(), threading.Event(), 0
-        self._nth = nth
+        self._nth, self._type = nth, message_type
 
     def __call__(self, message, context, call_next):
-        if message.metadata.message_type == "train":
+        if message.metadata.message_type == self._type:
             self.requests += 1
             if self.requests == self._nth:
                 self.reached.set()

@@ -8,7 +8,7 @@ from typing import Literal
 from gaps import CountGaps
 from pydantic import Field
 
-from fedskew_server.federation.calls import Call
+from fedskew_server.federation.calls import Call, floats
 from fedskew_server.federation.enrolment import enrol
 from fedskew_server.jobs.kind import JobKind
 from fedskew_server.jobs.protocol import Outcome, enrolled
@@ -34,7 +34,8 @@ class CensusResult(Result):
 def census(federation, spec, assignment):
     roster = enrol(federation, "census")
     yield enrolled(roster)
-    calls = dict.fromkeys(roster.sites, Call(CountGaps(setup=roster.setup)))
+    call = Call(CountGaps(setup=roster.setup), summed=floats(counts=(2,)))
+    calls = dict.fromkeys(roster.sites, call)
     cells, missing = federation.insist(lambda: federation.sum(calls)).total()["counts"]
     share, fields = missing / cells, roster.result_fields(assignment.job, federation)
     return Outcome(

@@ -250,6 +250,10 @@ def inspect(
     policy: Annotated[Path | None, typer.Option(metavar="FILE", help="The site's policy.")] = None,
     fix: FixFile = None,
     site: SiteName = None,
+    state: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="The client's state folder, to show its fingerprint."),
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Show how a shard is read, and what would leave the site. Nothing is sent."""
@@ -257,7 +261,7 @@ def inspect(
     from fedskew_common.task.roles import Roles
 
     roles = Roles(label=label, target=target, time=time, split=split)
-    report = inspection.inspect(data, task_file, roles, model, policy, fix, site)
+    report = inspection.inspect(data, task_file, roles, model, policy, fix, site, state)
     _warn(report.warnings)
     if as_json:
         print(json.dumps(report.model_dump()))

@@ -1,12 +1,14 @@
 """The one way from a request to a site's rows. What it does not know, it refuses."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from flwr.app import ArrayRecord, Context, Message
 from pydantic import ValidationError
 
+from fedskew_client.guard.masker import Masker
 from fedskew_client.guard.noise import noisy_scores
 from fedskew_client.guard.policy import ALL, Policy
 from fedskew_client.guard.seal import require_unchanged
@@ -21,7 +23,7 @@ from fedskew_common.base.logs import printable
 from fedskew_common.base.schema import Schema
 from fedskew_common.base.text import listed
 from fedskew_common.queries.base import JobQuery, Query
-from fedskew_common.queries.introduction import Abilities, DescribeData
+from fedskew_common.queries.introduction import Abilities, Demand, DescribeData
 from fedskew_common.task.disclosures import line_to_allow
 from fedskew_common.wire.records import body_of, pack, to_record, weights_in
 
@@ -46,7 +48,9 @@ class Gate:
         self._responders = responders()
         asked_for = [d for d in known_disclosures().values() if not d.by_default]
         self.abilities = Abilities(
-            queries=list(self._responders), allows=[d.name for d in asked_for if policy.allows(d)]
+            queries=list(self._responders),
+            allows=[d.name for d in asked_for if policy.allows(d)],
+            secure=policy.secure and Demand(**dict(policy.secure)),
         )
 
     def __call__(self, message: Message, context: Context) -> Message:
@@ -62,6 +66,12 @@ class Gate:
         site, policy = self._site, self._policy
         responder = self._responders[request.message_type](site, policy, self.abilities)
         self._require_allowed(request, responder)
+        return Masker(site, policy).around(request, records, partial(self._answer, responder))
+
+    def _answer(
+        self, responder: Responder[Any], request: Query, records: Mapping[str, ArrayRecord]
+    ) -> tuple[Schema, Records]:
+        site, policy = self._site, self._policy
         request = responder.admit(request)
         if isinstance(request, JobQuery):
             if request.seal:
@@ -84,6 +94,8 @@ class Gate:
         request = _read(message, self._responders[message.metadata.message_type].query)
         disclosed = request.disclosed(lambda: self._site.shard.task)
         record: dict[str, Any] = {"discloses": [d.name for d in disclosed]}
+        if isinstance(request, JobQuery) and request.masking:
+            record["masked_among"] = len(request.masking.offers or request.masking.plan.members)
         if self._site.fixes and isinstance(request, DescribeData):
             record["fixes"] = [f.model_dump(exclude_defaults=True) for f in self._site.shard.fixes]
         return record

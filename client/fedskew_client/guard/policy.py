@@ -9,9 +9,22 @@ from fedskew_client.data.shard import Shard
 from fedskew_client.guard.noise import Noise
 from fedskew_client.refusal import Refusal
 from fedskew_common.base.schema import Schema, Word
+from fedskew_common.masking.keys import MOST_SITES, Fingerprint
+from fedskew_common.masking.protocol import LEAST_SITES
 from fedskew_common.task.disclosures import Disclosure
 
 ALL = "all"
+
+
+class Secure(Schema):
+    """The site takes part only in jobs that mask all that adds up."""
+
+    min_sites: int = Field(default=LEAST_SITES, ge=LEAST_SITES, le=MOST_SITES)
+    """The fewest sites in any sum, itself included."""
+    peers: list[Fingerprint] | None = None
+    """The only sites that it masks with, or seals a model for."""
+    regroup: bool = False
+    """Whether another job may add up the same request over other sites."""
 
 
 class Policy(Schema):
@@ -34,6 +47,7 @@ class Policy(Schema):
     allow: list[Word] = []
     """The disclosures that are off by default and that the site allows; or "all"."""
     noise: Noise | None = None
+    secure: Secure | None = None
 
     @property
     def least_values(self) -> int:

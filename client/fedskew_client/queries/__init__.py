@@ -10,7 +10,8 @@ from fedskew_client.queries.introduction import (
     Identifying,
     ListingAbilities,
 )
-from fedskew_client.queries.labels import ScoringConstant, SummingLabels
+from fedskew_client.queries.labels import ScoringConstant, SummingColumns, SummingLabels
+from fedskew_client.queries.masking import Confirming, Offering, ShowingKeys, Unmasking
 from fedskew_client.queries.models import Evaluating, Initializing, ListingFrozen, Training
 from fedskew_client.queries.profiles import CheckingModel, Profiling, SummingGradients
 from fedskew_client.queries.regression import Deriving, Surveying
@@ -25,6 +26,11 @@ _BUILT_IN: list[type[Responder[Any]]] = [
     ListingAbilities,
     DescribingData,
     Describing,
+    ShowingKeys,
+    Offering,
+    Confirming,
+    Unmasking,
+    SummingColumns,
     SummingLabels,
     ScoringConstant,
     Initializing,

@@ -6,6 +6,8 @@ from typing import ClassVar
 import numpy as np
 
 from fedskew_client.data.features import Features, numeric_features
+from fedskew_client.data.shard import Shard
+from fedskew_client.guard.policy import Policy
 from fedskew_client.guard.seal import new_seal
 from fedskew_client.learners.base import Records
 from fedskew_client.queries.base import Responder
@@ -57,8 +59,7 @@ class DescribingData(Responder[DescribeData]):
 
     def answer(self, request: DescribeData, received: Records) -> tuple[Outline, Records]:
         shard, task = self.site.shard, self.site.task_for(request.setup)
-        groups, x = shard.test.groups, shard.train.x
-        is_table = task.kind == "table" and isinstance(x, np.ndarray | Features)
+        groups = shard.test.groups
         outline = Outline(
             name=self.site.name,
             device=self.site.device,
@@ -68,9 +69,7 @@ class DescribingData(Responder[DescribeData]):
             test_rows=len(shard.test),
             test_groups=len(shard.test) if groups is None else effective_groups(groups),
             concentration=task.labels.concentration(np.concatenate([shard.train.y, shard.test.y])),
-            column_sums=ColumnSums.of(numeric_features(x, task.numeric_features))
-            if is_table
-            else None,
+            column_sums=None if request.setup.secure else column_sums(shard, self.policy),
             seal=new_seal(self.site) if request.wants_seal else None,
         )
         if request.setup.job == EXPLAIN:
@@ -81,11 +80,15 @@ class DescribingData(Responder[DescribeData]):
     def trim(self, reply: Outline) -> Schema:
         if self.policy.noise or not self.policy.label_number:
             reply = reply.model_copy(update={"concentration": None})
-        if sums := reply.column_sums:
-            # The sum of a column that is nearly all missing is one person's value.
-            kept = sums.without(count < self.policy.least_values for count in sums.count)
-            reply = reply.model_copy(update={"column_sums": kept})
         return reply
+
+
+def column_sums(shard: Shard, policy: Policy) -> ColumnSums | None:
+    if shard.task.kind != "table" or not isinstance(shard.train.x, np.ndarray | Features):
+        return None
+    sums = ColumnSums.of(numeric_features(shard.train.x, shard.task.numeric_features))
+    # The sum of a column that is nearly all missing is one person's value.
+    return sums.without(count < policy.least_values for count in sums.count)
 
 
 class Describing(DescribingData):

@@ -1,18 +1,30 @@
-"""The site's labels."""
+"""The site's labels, and the sums of its columns."""
 
 import numpy as np
 
 from fedskew_client.data.shard import Part
 from fedskew_client.learners.base import Records
 from fedskew_client.queries.base import Responder
+from fedskew_client.queries.introduction import column_sums
 from fedskew_client.queries.models import trimmed_scores
 from fedskew_client.refusal import Refusal
 from fedskew_client.site import Site
 from fedskew_common.base.schema import Schema
-from fedskew_common.queries.labels import LabelSums, ScoreConstant, SumLabels
+from fedskew_common.queries.labels import LabelSums, ScoreConstant, SumColumns, SumLabels
+from fedskew_common.stats.scaling import ColumnSums
 from fedskew_common.task.fitting import misfit
 from fedskew_common.task.scores import Scores
 from fedskew_common.task.targets.base import Labels, Target
+
+
+class SummingColumns(Responder[SumColumns]):
+    query = SumColumns
+    under_noise = "exempt"
+
+    def answer(self, request: SumColumns, received: Records) -> tuple[Schema, Records]:
+        shard = self.site.shard
+        nothing = ColumnSums.of(np.empty((0, shard.task.numeric_features)))
+        return LabelSums(sums=column_sums(shard, self.policy) or nothing), {}
 
 
 class SummingLabels(Responder[SumLabels]):

@@ -55,7 +55,8 @@ class Training(Responder[Train]):
         return _within_epochs(request, self.policy, len(self.site.shard.train))
 
     def answer(self, request: Train, received: Records) -> tuple[Schema, Records]:
-        return self.site.learner.train(request, received)
+        trained, arrays = self.site.learner.train(request, received)
+        return trained, arrays if request.sends_weights else {}
 
     def trim(self, reply: Trained) -> Schema:
         self.policy.require_rows(reply.rows)

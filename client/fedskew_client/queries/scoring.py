@@ -38,7 +38,8 @@ class ScoringModel(Responder[ScoreModel]):
             raise Refusal("too few of its rows have a value in each of the model's columns")
         focus = Focus(request.card.positive, request.threshold, self.policy.least_values)
         whole = self._assessed(request, rows, focus)
-        return whole.model_copy(update={"subgroups": self._subgroups(request, rows, focus)}), {}
+        whole = whole.model_copy(update={"subgroups": self._subgroups(request, rows, focus)})
+        return whole.without_cells() if request.setup.secure and not request.masking else whole, {}
 
     def trim(self, reply: Scores) -> Schema:
         trimmed = trimmed_scores(reply, self.site.shard.task.labels, self.policy)

@@ -1,12 +1,15 @@
 """What a query is: a request, its reply, and what that reply discloses."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Annotated, Any, ClassVar
 
+import numpy as np
 from pydantic import AfterValidator, ConfigDict, Field
 
 from fedskew_common.base.logs import printable
 from fedskew_common.base.schema import Schema, Word, added
+from fedskew_common.masking.keys import digest
+from fedskew_common.masking.protocol import Offer, Place, Plan
 from fedskew_common.models.weights import ModelCard, Weights
 from fedskew_common.stats.scaling import Scaling
 from fedskew_common.task.disclosures import Disclosure
@@ -26,6 +29,10 @@ class Reply(Schema):
     model_config = ConfigDict(extra="ignore")
 
 
+class Done(Reply):
+    """A reply that is only its arrays."""
+
+
 class Query(Schema):
     """A request. It is self-contained and safe to repeat, and a site refuses a key that it does
     not know: give a new one its default with `added`.
@@ -40,6 +47,14 @@ class Query(Schema):
     """The release that a site needs."""
     reply_bytes: ClassVar[int] = 2**16
     """The most that a reply may take, besides its arrays."""
+    told: ClassVar[str | None] = None
+    """In a few words, what it tells of each site in a secure job. By default, all it discloses."""
+    summed: ClassVar[str] = ""
+    """In a few words, what adds up. A secure job masks that."""
+    unmasked: ClassVar[type[Schema]] = Done
+    """The keys of the reply that still leave when it is masked."""
+    own_sums: ClassVar[bool] = False
+    """It exists to show one site's sums, so a site that demands masking refuses it."""
 
     @classmethod
     def __pydantic_init_subclass__(cls, **settings: Any) -> None:
@@ -54,6 +69,18 @@ class Query(Schema):
         """What a site's reply adds to a sum over sites."""
         raise TypeError(f"The replies to {type(self).__name__} do not add up.")
 
+    @property
+    def adds_up(self) -> bool:
+        return bool(self.summed) or type(self).terms is not Query.terms
+
+    def summands(
+        self, reply: Any, arrays: Mapping[str, Weights], received: Mapping[str, Weights]
+    ) -> Weights:
+        """All that adds up: the array record "sums" if there is one, and otherwise the terms."""
+        if "sums" in arrays:
+            return arrays["sums"]
+        return {name: np.asarray(term, np.float64) for name, term in self.terms(reply).items()}
+
 
 class Setup(Schema):
     """The job that a request belongs to, and the model that it is about."""
@@ -67,6 +94,8 @@ class Setup(Schema):
     frozen_seed: int | None = added(None)
     """If set, tensors that never train are not exchanged. The site builds them from this seed, or
     takes them from the array record "frozen" if there is one."""
+    secure: bool = added(False)
+    """All that adds up is masked, or else left out of the reply."""
 
     def card(self, model: str, task: Task) -> ModelCard:
         return ModelCard(
@@ -74,14 +103,27 @@ class Setup(Schema):
         )
 
 
+class Masking(Schema):
+    """Asks for the summands as the array record "masked", and for boxes of shares as "shares"."""
+
+    plan: Plan
+    offers: dict[Place, Offer] = {}
+
+
 class JobQuery(Query):
     jobs: ClassVar[tuple[str, ...]] = ("measure", "train")
     """Those that ask it, by the names that a policy uses."""
+    incidental: ClassVar[dict[str, Any]] = {}
+    """The keys that do not make it another request. Only these may differ within a masked sum."""
 
     setup: Setup
     seal: ShortText | None = added(None)
     """What the site gave as the job began. It refuses if its task or shard has changed since."""
+    masking: Masking | None = added(None)
 
-
-class Done(Reply):
-    """A reply that is only its arrays."""
+    def question(self, hashes: Mapping[str, str]) -> bytes:
+        """The same for every site of a masked sum. `hashes` are of the array records sent."""
+        ignored = dict[str, Any](seal=True, masking=True, setup={"job"}) | self.incidental
+        sent = repr(sorted(hashes.items()))
+        parts = self.message_type, self.model_dump_json(exclude=ignored), sent
+        return digest("question", *map(str.encode, parts))

@@ -6,6 +6,8 @@ from pydantic import Field
 
 from fedskew_common.base.names import Name
 from fedskew_common.base.schema import Count, Fraction, Schema, Word, added
+from fedskew_common.masking.keys import MOST_SITES
+from fedskew_common.masking.protocol import LEAST_SITES
 from fedskew_common.models.weights import Layout
 from fedskew_common.queries.base import JobQuery, Query, Reply, ShortText
 from fedskew_common.stats.scaling import ColumnSums
@@ -36,10 +38,18 @@ class Identify(Query):
     since = "0.1.0"
 
 
+class Demand(Reply):
+    """Of a site whose policy demands masking."""
+
+    min_sites: int = Field(ge=LEAST_SITES, le=MOST_SITES)
+    regroup: bool
+
+
 class Abilities(Reply):
     queries: list[Word] = Field(list(FIRST_QUERIES), max_length=256)
     allows: list[Word] = Field([], max_length=256)
     """The disclosures that are off by default, and that this site allows."""
+    secure: Demand | None = added(None)
 
     @property
     def seals(self) -> bool:
@@ -75,6 +85,7 @@ class DescribeData(JobQuery):
     reply: ClassVar[type[Schema]] = Outline
     discloses: ClassVar[tuple[Disclosure, ...]] = (IDENTITY, OUTLINE, LABEL_NUMBER, COLUMN_SUMS)
     reply_bytes = 16 * 2**20
+    told = "its task, its numbers of rows, and how uneven its classes are"
 
     wants_seal: bool = added(False)
 

@@ -1,4 +1,4 @@
-"""A site's labels: their sums, and how well one can do without looking at the inputs."""
+"""The sums of a site's columns and labels, and how well one can do without the inputs."""
 
 from collections.abc import Callable
 from typing import ClassVar, Literal
@@ -29,12 +29,27 @@ class LabelSums(Reply):
     sums: ColumnSums
 
 
+class SumColumns(JobQuery):
+    """What a secure job asks for in place of the column sums of a site's description."""
+
+    message_type = "query.columns"
+    reply = LabelSums
+    discloses = (COLUMN_SUMS,)
+    summed = "the sums of the numeric columns"
+    incidental = {"setup": True}
+
+    def terms(self, reply: LabelSums) -> Weights:
+        return reply.sums.arrays()
+
+
 class SumLabels(_AboutLabels):
     """Over the training rows."""
 
     message_type = "query.labels"
     reply = LabelSums
     reply_bytes = 2**20
+    summed = "the sums of the labels"
+    incidental = {"setup": True}
 
     def terms(self, reply: LabelSums) -> Weights:
         return reply.sums.arrays()
@@ -46,6 +61,7 @@ class ScoreConstant(_AboutLabels):
     message_type = "query.constant"
     reply = Scores
     discloses = (*_AboutLabels.discloses, SCORES)
+    told = "the scores of one constant answer, which show what its scored labels are like"
 
     outputs: list[float] = Field(max_length=MAX_CLASSES)
     part: Literal["test", "all"] = added("test")

@@ -1,12 +1,16 @@
 """Building, training and scoring a model at a site."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Annotated, Literal
 
 from pydantic import Field
 
 from fedskew_common.base.schema import Count, Schema, Word, added
+from fedskew_common.masking.keys import Breach
+from fedskew_common.masking.sealing import SealedBy, SealFor
+from fedskew_common.models.weights import Weights
 from fedskew_common.queries.base import Done, JobQuery, Reply, ShortText
+from fedskew_common.queries.pooling import Pooling
 from fedskew_common.queries.training import LocalTraining, Params
 from fedskew_common.task.disclosures import AGREEMENT, MODEL, SCORES, WEIGHTS, Disclosure
 from fedskew_common.task.schema import Task
@@ -24,6 +28,7 @@ class Initialize(JobQuery):
     reply = Done
     discloses = (MODEL,)
     since = "0.1.0"
+    told = ""
 
     seed: int
 
@@ -41,6 +46,7 @@ class ListFrozen(JobQuery):
     reply = FrozenTensors
     discloses = (MODEL,)
     reply_bytes = 4 * 2**20
+    told = ""
 
     seed: int
 
@@ -79,6 +85,10 @@ class Train(JobQuery):
     reply = Trained
     discloses = (WEIGHTS,)
     since = "0.1.0"
+    told = "the rows, steps, mean loss and seconds of each training"
+    summed = "the updates of the weights"
+    unmasked = Trained
+    incidental = {"seed": True, "half": {"run", "version"}}
 
     model_seed: int
     seed: int
@@ -87,6 +97,23 @@ class Train(JobQuery):
     """Leave the validation rows out."""
     half: ClientHalf | None = None
     compression: Compression | None = None
+    pooling: Pooling | None = added(None)
+    """For a masked sum."""
+    seal_for: SealFor | None = added(None)
+    """Return the model as "sealed", which only these sites can open."""
+    sends_weights: bool = added(True)
+
+    @property
+    def adds_up(self) -> bool:
+        return self.sends_weights and not self.seal_for
+
+    def summands(
+        self, reply: Trained, arrays: Mapping[str, Weights], received: Mapping[str, Weights]
+    ) -> Weights:
+        if self.pooling is None:
+            raise Breach("it was not told how its update goes into the sum")
+        steps = self.local.weighted_steps(reply.steps)
+        return self.pooling.terms(reply.rows, steps, arrays, received["model"])
 
 
 class Evaluate(JobQuery):
@@ -96,6 +123,7 @@ class Evaluate(JobQuery):
     reply = Scores
     discloses = (SCORES, AGREEMENT)
     since = "0.1.0"
+    told = "its scores"
 
     part: Literal["test", "validation", "train", "all"] = "test"
     holdout: bool = False
@@ -108,6 +136,8 @@ class Evaluate(JobQuery):
     """Save the model that was scored at the site, under this name."""
     agreement: bool = added(False)
     """Also say how much a patient's rows agree."""
+    sealed_by: SealedBy | None = added(None)
+    """The model is in "sealed", and this site's key to it in "sealed.key"."""
 
     def disclosed(self, task: Callable[[], Task]) -> tuple[Disclosure, ...]:
         return self.discloses if self.agreement else (SCORES,)

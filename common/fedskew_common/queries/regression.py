@@ -62,6 +62,9 @@ class Survey(RegressionQuery):
 
     message_type = "query.survey"
     reply = Surveyed
+    told = "how many of its rows have a blank cell, and whether a patient has several rows"
+    summed = "the sums and counts of the regression's columns"
+    unmasked = Surveyed
 
     def layout(self, task: Task) -> Layout:
         """`task` has just the regression's columns."""
@@ -81,6 +84,7 @@ class Derive(RegressionQuery):
 
     message_type = "query.derivatives"
     reply = Done
+    summed = "the loss, gradient and Hessian"
 
     scaling: Scaling
     """Of the numbers among the columns."""

@@ -40,6 +40,8 @@ class ScoreModel(AboutModel):
     reply = Assessment
     discloses = (SCORES, SCORE_COUNTS, SUBGROUP_SCORES)
     reply_bytes = 2**21
+    told = "its scores"
+    summed = "the rows of each class by predicted risk"
 
     part: Rows = "test"
     """`validation` is the part of the training rows that `holdout` leaves out elsewhere."""
@@ -54,15 +56,29 @@ class ScoreModel(AboutModel):
     def disclosed(self, task: Callable[[], Task]) -> tuple[Disclosure, ...]:
         return (SCORES, *[SCORE_COUNTS] * self.details, *[SUBGROUP_SCORES] * bool(self.by))
 
+    @property
+    def adds_up(self) -> bool:
+        """A secure job asks twice: for the scores without the cells, and for those under masks."""
+        return bool(self.masking)
+
     def terms(self, reply: Assessment) -> Weights:
         """The rows of each class in the bins of `stats.risk_bins`."""
-        if reply.cells is None:
+        if reply.cells is None and not self.masking:
             return {}
-        return {"negative": binned(reply.cells[0]), "positive": binned(reply.cells[1])}
+        negative, positive = reply.cells or ([], [])
+        return {"negative": binned(negative), "positive": binned(positive)}
 
 
 class Periods(Reply):
     periods: list[Period] = Field(max_length=len(GRID))
+
+    @property
+    def horizon(self) -> float | None:
+        return self.periods[-1][0] if self.periods else None
+
+
+class Horizon(Reply):
+    horizon: float | None = Field(gt=0, le=GRID[-1])
 
 
 class SumHazard(AboutModel):
@@ -72,6 +88,9 @@ class SumHazard(AboutModel):
     reply = Periods
     discloses = (EVENT_PERIODS,)
     jobs = ("train", "fit")
+    told = "the mean of its longest follow-ups"
+    summed = "the events and the time at risk in each period"
+    unmasked = Horizon
 
     part: Literal["train", "all"] = "train"
 

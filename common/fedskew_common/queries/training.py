@@ -34,6 +34,11 @@ class LocalTraining(Schema):
     class_weighted: bool = False
     """Weight each class's loss by its rarity at the site."""
 
+    def weighted_steps(self, steps: int) -> float:
+        """How many times a constant gradient would have been applied, given momentum."""
+        rho = self.momentum if self.optimizer == "sgd" else 0.0
+        return (steps - rho * (1 - rho**steps) / (1 - rho)) / (1 - rho)
+
     def steps(self, rows: int) -> int:
         """How many a site with these training rows takes, at most."""
         epoch = math.ceil(rows / self.batch_size)

@@ -34,6 +34,7 @@ class CountRanges(_ForTrees):
 
     message_type = "query.ranges"
     reply = Counted
+    summed = "the rows in ranges of each column"
 
     step: int = Field(ge=0, lt=PASSES)
 
@@ -52,6 +53,7 @@ class SumHistograms(_ForTrees):
 
     message_type = "query.histograms"
     reply = Summed
+    summed = "the histograms of the trees"
 
     grown: int = Field(ge=0)
     nodes: list[int] = Field(min_length=1)

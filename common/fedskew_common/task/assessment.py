@@ -9,6 +9,8 @@ from fedskew_common.base.schema import Word, added
 from fedskew_common.stats.risk_bins import Cells
 from fedskew_common.task.scores import Scores
 
+_Rows = Annotated[int, Field(ge=0, le=10**9)]
+
 
 @dataclass(frozen=True)
 class Focus:
@@ -35,8 +37,21 @@ class Assessment(Scores):
     """Where rows are grouped: a score's variance by patient, over its variance by row."""
     cells: tuple[Cells, Cells] | None = added(None)
     """The other class's rows by predicted risk, and the positive class's."""
+    class_rows: tuple[_Rows, _Rows] | None = added(None)
+    """In a secure job, all that leaves of the cells without a mask."""
     subgroups: dict[Annotated[str, Field(max_length=200)], "Assessment"] = added({})
     """By category, where a breakdown was asked for. Small ones are left out."""
+
+    @property
+    def sides(self) -> tuple[int, ...] | None:
+        """The rows of the other class and of the positive class, if the site counted them."""
+        if self.cells is None:
+            return self.class_rows
+        return tuple(sum(cell[0] for cell in side) for side in self.cells)
+
+    def without_cells(self) -> "Assessment":
+        parts = {name: part.without_cells() for name, part in self.subgroups.items()}
+        return self.model_copy(update={"cells": None, "class_rows": self.sides, "subgroups": parts})
 
     def plain(self) -> Scores:
         """Only the scores and their errors, as a result shows them."""

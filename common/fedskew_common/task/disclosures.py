@@ -22,7 +22,8 @@ def line_to_allow(names: Iterable[str]) -> str:
 IDENTITY = Disclosure(
     "identity",
     "The site's name, device and versions,"
-    " the queries that it knows, and the disclosures that it allows",
+    " the queries that it knows, and the disclosures that it allows. In a secure job, also its"
+    " public keys, and the signatures and shares that masking needs",
     by_default=True,
 )
 OUTLINE = Disclosure(

@@ -10,8 +10,8 @@ from pydantic import ValidationError
 from fedskew_common.base.errors import JobError
 from fedskew_common.base.logs import printable
 from fedskew_common.base.problems import in_one_line
-from fedskew_common.models.weights import Layout, Weights, layout_bytes
-from fedskew_common.queries.base import REFUSED, Query
+from fedskew_common.models.weights import Layout, Tensor, Weights, layout_bytes
+from fedskew_common.queries.base import REFUSED, JobQuery, Query
 from fedskew_common.queries.models import NO_ORIGIN
 from fedskew_common.wire.records import body_of, from_record
 from fedskew_server.grid.fleet import INVALID
@@ -29,6 +29,14 @@ class Call:
     """Raises ValueError on a reply body that cannot be true."""
     expand: Callable[[dict[str, Weights]], dict[str, Weights]] = dict
     """Undoes the compression of the reply's arrays, or raises ValueError."""
+    summed: Layout | None = None
+    """Of the query's summands, unless they are the array record "sums". Masking needs it."""
+    pooled: Callable[[Weights, list[Any]], dict[str, Weights]] | None = None
+    """From a masked total and the sites' replies, the arrays that stand in for each site's."""
+
+    def terms(self, answer: "Answer") -> Weights:
+        """What the answer adds to a sum."""
+        return answer.arrays["sums"] if "sums" in answer.arrays else self.request.terms(answer.body)
 
     @property
     def reply_limit(self) -> int:
@@ -45,7 +53,8 @@ class Call:
                 raise ValueError("it holds other records than were asked for")
             if set(reply.content.array_records) != set(self.returns):
                 raise ValueError("it holds other arrays than were asked for")
-            body = body_of(reply, self.request.reply)
+            masked = isinstance(self.request, JobQuery) and self.request.masking
+            body = body_of(reply, self.request.unmasked if masked else self.request.reply)
             if self.check:
                 self.check(body)
             records = reply.content.array_records
@@ -106,6 +115,14 @@ class BelowQuorum(JobError):
             may_pass=asked - for_good >= least,
             clients=misses,
         )
+
+
+class Unmaskable(JobError):
+    """A sum cannot be had under masks, and neither waiting nor starting anew would help."""
+
+
+def floats(**shapes: tuple[int, ...]) -> Layout:
+    return [Tensor(name=name, shape=shape, dtype="float64") for name, shape in shapes.items()]
 
 
 def upgrade_to(version: str) -> str:

@@ -27,7 +27,7 @@ T = TypeVar("T")
 
 def enrol(federation: Federation, job: str, least: int = 1) -> Roster:
     """For a job that needs no model, and so no torch at any site."""
-    return _enrol(federation, DescribeData(setup=Setup(job=job, model=NO_MODEL)), least)
+    return _enrol(federation, DescribeData(setup=_setup(federation, job, NO_MODEL)), least)
 
 
 def enrol_for_model(federation: Federation, job: str, spec: ModelSpec, least: int = 1) -> Roster:
@@ -36,9 +36,10 @@ def enrol_for_model(federation: Federation, job: str, spec: ModelSpec, least: in
             "This job compares networks, and trees are the same however the rows are dealt to"
             " sites. Leave --model out, or run `fedskew train --model trees`."
         )
-    roster = _enrol(federation, Describe(setup=Setup(job=job, model=spec.model)), least)
+    roster = _enrol(federation, Describe(setup=_setup(federation, job, spec.model)), least)
     roster.task.labels.check_training(spec)
     roster.task.labels.positive(spec.positive)
+    roster = with_scaling(federation, roster)
     if roster.task.labels.scaled:
         roster = _with_label_scaling(federation, roster)
     return _without_frozen(federation, roster, derive_seed(spec.seed, "model"))
@@ -50,7 +51,7 @@ def enrol_to_fit(federation: Federation, job: str, task: Task, by: str | None = 
     `by` is a column of categories that some site must have.
     """
     request, least = (
-        DescribeData(setup=Setup(job=job, model=NO_MODEL)),
+        DescribeData(setup=_setup(federation, job, NO_MODEL)),
         federation.patience.min_clients or 1,
     )
     processes: dict[str, str] = {}
@@ -81,6 +82,27 @@ def label_scaling(sums: Sums) -> Scaling | None:
     """None where every site withheld its sums."""
     totals = sums.total()
     return Scaling.of(**totals) if totals and totals["count"].any() else None
+
+
+def with_scaling(federation: Federation, roster: Roster) -> Roster:
+    """In a secure job it takes a sum of its own. In any other, it came with the descriptions."""
+    if not federation.secure or roster.task.kind != "table":
+        return roster
+    scaling = Scaling(mean=[], std=[])
+    if roster.task.numeric_features:
+        scaling = Scaling.of(**_lasting_sum(federation, roster.column_calls()).total())
+    return roster.model_copy(update={"setup": roster.setup.model_copy(update={"scaling": scaling})})
+
+
+def _lasting_sum(federation: Federation, calls: dict[str, Call]) -> Sums:
+    """One that every phase of a job needs."""
+    add_up = partial(federation.insist, partial(federation.sum, calls))
+    asked = next(iter(calls.values())).request.message_type
+    return federation.secure.once(asked, add_up) if federation.secure else add_up()
+
+
+def _setup(federation: Federation, job: str, model: str) -> Setup:
+    return Setup(job=job, model=model, secure=bool(federation.secure))
 
 
 def _enrol(federation: Federation, request: DescribeData, least: int) -> Roster:
@@ -200,7 +222,7 @@ def _check_description(description: Outline) -> None:
 
 
 def _with_label_scaling(federation: Federation, roster: Roster) -> Roster:
-    sums = federation.insist(partial(federation.sum, roster.label_calls(roster.sites)))
+    sums = _lasting_sum(federation, roster.label_calls(roster.sites))
     if scaling := label_scaling(sums):
         setup = roster.setup.model_copy(update={"label_scaling": scaling})
         return roster.model_copy(update={"setup": setup})

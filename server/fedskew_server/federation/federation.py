@@ -10,7 +10,9 @@ from copy import copy
 from typing import TypeVar
 
 from fedskew_common.base.errors import JobError
+from fedskew_common.masking.keys import PublicKeys
 from fedskew_common.queries.introduction import FIRST_QUERIES, Abilities, Identify, ListAbilities
+from fedskew_common.queries.masking import ShowKeys
 from fedskew_common.wire.flower_internals import allow_messages
 from fedskew_server.federation.calls import (
     Answer,
@@ -19,11 +21,13 @@ from fedskew_server.federation.calls import (
     Call,
     Miss,
     MissCause,
+    Unmaskable,
     list_reasons,
     upgrade_to,
 )
 from fedskew_server.federation.courier import REVOKED, Courier
 from fedskew_server.federation.patience import Patience
+from fedskew_server.federation.secure import Asking, Secure, by_question
 from fedskew_server.federation.sums import Sums, Term, Terms
 from fedskew_server.grid.fleet import Fleet, Node
 
@@ -49,6 +53,8 @@ class Federation:
         self.missing: dict[str, str] = {}
         """Why each client that missed a request last did so."""
         self.causes: dict[str, MissCause] = {}
+        self.secure: Secure | None = None
+        """Set for a job whose sums are masked."""
         self._fleet = fleet
         self._courier = Courier(fleet, cancelled or threading.Event(), patience.deadline)
         self._on_miss = on_miss
@@ -61,6 +67,7 @@ class Federation:
         view = copy(self)
         view._only, view.missing, view.causes = frozenset(clients), {}, {}
         view.patience = self.patience.model_copy(update={"min_clients": len(view._only)})
+        view.secure = self.secure and self.secure.among(view._only)
         return view
 
     def ask(
@@ -72,8 +79,22 @@ class Federation:
         `optional` question has no quorum, and a site that does not answer it is not missing.
         """
         least = 0 if optional else self.quorum_of(len(calls)) if least is None else least
-        nodes, misses = self._able(calls)
-        answered, courier = 0, self._courier
+        answered, misses = 0, dict[str, Miss]()
+        for answer in self.exchange(calls, least, misses):
+            answered += 1
+            if self.secure:
+                self.secure.seen.note(calls[answer.client].request)
+            yield answer
+        self._report({} if optional else misses)
+        if answered < least:
+            raise BelowQuorum.of(len(calls), least, misses)
+
+    def exchange(
+        self, calls: Mapping[str, Call], least: int, misses: dict[str, Miss]
+    ) -> Iterator[Answer]:
+        """Notes in `misses` why others gave no answer. Asks nobody if fewer than `least` could."""
+        courier, (nodes, unable) = self._courier, self._able(calls)
+        misses |= unable
         if len(nodes) >= least:
             misses |= courier.changed(nodes, courier.deadline())
             nodes = {name: node for name, node in nodes.items() if name not in misses}
@@ -87,14 +108,9 @@ class Federation:
                         # A copy, as the traceback would keep the bad reply in memory.
                         misses[name] = Miss(miss.cause, str(miss))
                         continue
-                    answered += 1
                     yield answer
             finally:
                 courier.withdraw(pending.values())
-        for name in [] if optional else sorted(misses):
-            self.leave_out(name, str(misses[name]), misses[name].cause)
-        if answered < least:
-            raise BelowQuorum.of(len(calls), least, misses)
 
     def sum(
         self,
@@ -104,12 +120,21 @@ class Federation:
         optional: bool = False,
         terms: Callable[[Answer], Terms] | None = None,
     ) -> Sums:
-        """Like `ask`, but adds each answer as it comes. By default its query gives the terms."""
-        sums = Sums()
-        for answer in self.ask(calls, least, optional=optional):
-            own = calls[answer.client].request.terms
-            sums.add(terms(answer) if terms else {"": Term(own(answer.body))})
+        """Like `ask`, but adds each answer as it comes. By default its call gives the terms."""
+        masked = self.secure and any(call.summed or call.request.adds_up for call in calls.values())
+        sums, ask = Sums(), self._stand_ins if masked else self.ask
+        for answer in ask(calls, least, optional=optional):
+            sums.add(terms(answer) if terms else {"": Term(calls[answer.client].terms(answer))})
         return sums
+
+    def public_keys(self, clients: Iterable[str]) -> dict[str, PublicKeys]:
+        """Asked anew, for a request that cannot tell whose keys have changed."""
+        assert self.secure
+        misses: dict[str, Miss] = {}
+        self.secure.forget(clients)
+        keys = self.secure.keys(clients, self.exchange, misses)
+        self._report(misses)
+        return keys
 
     def insist(self, attempt: Callable[[], T]) -> T:
         """Repeat `attempt` while it falls below quorum, for as long as the job may wait."""
@@ -185,6 +210,27 @@ class Federation:
         """From now on, these sites count only while they hold what they were enrolled with."""
         self._courier.bindings = dict(bindings)
 
+    def _stand_ins(
+        self, calls: Mapping[str, Call], least: int | None = None, *, optional: bool = False
+    ) -> Iterator[Answer]:
+        """Like `ask`, through masked sums. Of these answers' summands, only the total is true."""
+        assert self.secure
+        least = 0 if optional else self.quorum_of(len(calls)) if least is None else least
+        for question, alike in by_question(calls).items():
+            misses, enough = dict[str, Miss](), math.ceil(least * len(alike) / len(calls))
+            asking = Asking(question, alike, self.abilities(alike), self.exchange, misses)
+            try:
+                yield from self.secure.sum(asking, enough, self.missing)
+            except (BelowQuorum, Unmaskable):
+                if not optional:
+                    raise
+            finally:
+                self._report({} if optional else misses)
+
+    def _report(self, misses: Mapping[str, Miss]) -> None:
+        for name in sorted(misses):
+            self.leave_out(name, str(misses[name]), misses[name].cause)
+
     def _absent(self, clients: set[str]) -> dict[str, Miss]:
         revoked = dict.fromkeys(self._fleet.revoked(clients), Miss("refused", REVOKED))
         return dict.fromkeys(clients, _NOT_CONNECTED) | revoked
@@ -192,12 +238,15 @@ class Federation:
     def _able(self, calls: Mapping[str, Call]) -> tuple[dict[str, Node], dict[str, Miss]]:
         """The nodes that can answer, and why the others cannot. 0.1.0 would not even refuse."""
         newer = {n for n, call in calls.items() if call.request.message_type not in FIRST_QUERIES}
+        newer = set(calls) if self.secure else newer
         abilities, nodes = self.abilities(newer) if newer else {}, self._nodes()
         able, misses = {}, self._absent((calls.keys() - nodes) | (newer - abilities.keys()))
         for name in sorted(calls.keys() - misses):
             request = calls[name].request
             if name in newer and request.message_type not in abilities[name].queries:
                 misses[name] = Miss("refused", upgrade_to(request.since))
+            elif self.secure and ShowKeys.message_type not in abilities[name].queries:
+                misses[name] = Miss("refused", upgrade_to(ShowKeys.since))
             else:
                 able[name] = nodes[name]
         return able, misses

@@ -11,13 +11,13 @@ from fedskew_common.models.state import State
 from fedskew_common.models.weights import Layout, ModelCard, Weights
 from fedskew_common.queries.base import Setup
 from fedskew_common.queries.introduction import Describe, DescribeData, Outline
-from fedskew_common.queries.labels import LabelSums, ScoreConstant, SumLabels
+from fedskew_common.queries.labels import LabelSums, ScoreConstant, SumColumns, SumLabels
 from fedskew_common.queries.models import Evaluate, Train, Trained
 from fedskew_common.stats.scaling import ColumnSums
 from fedskew_common.stats.skew.comparison import Sample
 from fedskew_common.task.schema import Task
 from fedskew_common.task.scores import Scores
-from fedskew_server.federation.calls import Binding, Call
+from fedskew_server.federation.calls import Binding, Call, floats
 from fedskew_server.federation.federation import Federation
 from fedskew_server.jobs.result import Member
 
@@ -68,6 +68,10 @@ def _hashes(sums: ColumnSums | None) -> tuple[str, str] | None:
     return given, held
 
 
+def _sums_of(columns: int) -> Layout:
+    return floats(**dict.fromkeys(ColumnSums.model_fields, (columns,)))
+
+
 def task_hash(task: Task) -> str:
     return hashlib.sha256(task.model_dump_json().encode()).hexdigest()[:16]
 
@@ -110,7 +114,7 @@ class Roster(Schema):
     def bind(self, federation: Federation, processes: Mapping[str, str] = {}) -> None:
         """`processes` have just described themselves. Any other is asked to before it counts."""
         query = DescribeData if self.setup.model == NO_MODEL else Describe
-        setup = Setup(job=self.setup.job, model=self.setup.model, classes=self.setup.classes)
+        setup = Setup(**self.setup.model_dump(include={"job", "model", "classes", "secure"}))
         call = Call(query(setup=setup))
         federation.bind(
             {
@@ -166,7 +170,15 @@ class Roster(Schema):
             _check_rows(max(reply.sums.count), site.train_rows, some_of_them=True)
 
         request = SumLabels(setup=self.setup, as_in=self.model_task)
-        return {name: Call(request, check=partial(check, self.sites[name])) for name in clients}
+        summed = _sums_of(self.task.labels.summed)
+        return {
+            name: Call(request, check=partial(check, self.sites[name]), summed=summed)
+            for name in clients
+        }
+
+    def column_calls(self) -> dict[str, Call]:
+        call = Call(SumColumns(setup=self.setup), summed=_sums_of(self.task.numeric_features))
+        return dict.fromkeys(self.sites, call)
 
     def checkpoint(self, state: State, federation: Federation) -> State:
         job = {"roster": self.model_dump(mode="json"), "missing": dict(federation.missing)}

@@ -5,7 +5,7 @@ from functools import partial
 from typing import TypeVar
 
 from fedskew_common.base.errors import JobError
-from fedskew_server.federation.calls import Answer, BelowQuorum, Call, list_reasons
+from fedskew_server.federation.calls import Answer, BelowQuorum, Call, Unmaskable, list_reasons
 from fedskew_server.federation.federation import Federation
 from fedskew_server.federation.sums import Sums, Terms
 
@@ -52,5 +52,7 @@ def of_all(federation: Federation, ask: Callable[[], T]) -> T:
 
     try:
         return federation.insist(attempt)
+    except Unmaskable:
+        raise
     except JobError as error:
         raise SitesLost(str(error), lost) from error

@@ -30,7 +30,9 @@ class Frozen:
         whole = _seeded_weights(federation, roster, roster.setup.frozen_seed)
         weights = only(roster.frozen, whole | transferred_weights(start, roster))
         sha256 = weights_sha256(weights)
-        return cls(weights, {n for n, site in roster.sites.items() if site.frozen_sha256 != sha256})
+        lacking = {name for name, site in roster.sites.items() if site.frozen_sha256 != sha256}
+        # The sites of a masked sum must all be sent the same.
+        return cls(weights, set(roster.sites) if lacking and federation.secure else lacking)
 
     def beside(self, arrays: Mapping[str, Weights], client: str) -> Mapping[str, Weights]:
         return {**arrays, "frozen": self.weights} if client in self.lacking else arrays

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from fedskew_server.federation.federation import Federation
 from fedskew_server.jobs.protocol import Assignment, Steps
 from fedskew_server.jobs.result import Result
+from fedskew_server.jobs.secure import secure_sections, secured
 from fedskew_server.jobs.spec import JobSpec
 from fedskew_server.pages.blocks import Section, Table
 
@@ -18,9 +20,9 @@ Timeline = Mapping[str, list[dict[str, Any]]]
 class JobKind:
     spec: type[JobSpec]
     result: type[Result]
-    run: Callable[[Federation, Any, Assignment], Steps]
-    """The protocol. It is given a spec."""
-    sections: Callable[[Any], list[Section]]
+    protocol: Callable[[Federation, Any, Assignment], Steps]
+    """It is given a spec."""
+    blocks: Callable[[Any], list[Section]]
     """A result as blocks, which the terminal and the pages both draw."""
     check: Callable[[Any], None] = lambda spec: None
     """Raises InputError for what the spec's schema cannot see."""
@@ -33,3 +35,10 @@ class JobKind:
     """What a result suggests: the words of a button, and that job's settings."""
     files: Callable[[Any], Mapping[str, str]] = lambda result: {}
     """The texts that `--out` writes beside a result, by path. One ending in / is a folder."""
+
+    def run(self, federation: Federation, spec: JobSpec, assignment: Assignment) -> Steps:
+        protocol = partial(self.protocol, federation, spec)
+        return secured(federation, assignment, protocol) if spec.secure else protocol(assignment)
+
+    def sections(self, result: Result) -> list[Section]:
+        return [*self.blocks(result), *secure_sections(result.secure)]

@@ -2,7 +2,7 @@
 
 from pydantic import ConfigDict
 
-from fedskew_common.base.schema import Schema
+from fedskew_common.base.schema import Schema, added
 from fedskew_common.task.scores import Score
 from fedskew_common.task.targets import DEFAULT_TARGET, find_target
 from fedskew_server.jobs.registry import AnySpec
@@ -20,6 +20,18 @@ class Member(Report):
     test_rows: int
 
 
+class Secured(Report):
+    """What the server had from the sites in a secure job."""
+
+    masked: list[str]
+    """What it had only as a sum."""
+    fewest_sites: int | None
+    """In any of those sums."""
+    sealed: bool
+    """Whether it carried models that only the sites could open."""
+    site_by_site: list[str]
+
+
 class Result(Report):
     job: str
     model: str
@@ -31,6 +43,7 @@ class Result(Report):
     warnings: list[str]
     versions: dict[str, str]
     settings: AnySpec
+    secure: Secured | None = added(None)
 
     @property
     def score_kinds(self) -> tuple[Score, ...]:

@@ -51,6 +51,9 @@ class JobSpec(Patience):
         # As a field here it would move in the JSON, which identifies comparable measurements.
         kind: Any = None
 
+    secure: bool = added(False)
+    """Mask all that adds up, so that the server sees only sums over the sites."""
+
     @property
     def uploaded_weights(self) -> str | None:
         return getattr(self, self.uploads) if self.uploads else None

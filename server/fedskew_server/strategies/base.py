@@ -76,6 +76,10 @@ class Strategy:
     """Each site ends with a model of its own."""
     takes_topk: ClassVar[bool] = True
     """False where a weight moves only if many clients move it, which top-k updates seldom do."""
+    linear_terms: ClassVar[bool] = True
+    """Repeat it beside `terms` of your own, if the updates' weighted mean may stand in for each."""
+    per_step: ClassVar[bool] = False
+    """An update's weight in the sum is its rows over its steps, and not just its rows."""
     robust_from: ClassVar[int] = 0
     """For one that withstands bad clients, the fewest in a round among which it can."""
 
@@ -102,6 +106,12 @@ class Strategy:
     def needs_updates(cls) -> bool:
         """A strategy declares that sums will not do for it by having a `step` of its own."""
         return cls.step is not Strategy.step
+
+    @classmethod
+    def maskable(cls) -> bool:
+        """Whether it can step on the weighted mean, which is all that a secure job gives it."""
+        with_terms = next(vars(kind) for kind in cls.__mro__ if "terms" in vars(kind))
+        return not cls.needs_updates() and bool(with_terms.get("linear_terms"))
 
     def start(self, model: Weights) -> State:
         return State({"model": model})

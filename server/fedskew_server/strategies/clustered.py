@@ -12,6 +12,8 @@ from fedskew_server.strategies.base import Losses, Strategy, StrategyParams, Upd
 class Grouped(Strategy):
     """FedAvg within each group. The state's data maps each placed client to its group's model."""
 
+    linear_terms = True
+
     def model_of(self, state: State, client: str) -> str:
         return str(state.data.get(client, next(iter(state.arrays))))
 

@@ -12,9 +12,11 @@ class FedNova(Strategy):
     """
 
     name = "fednova"
+    linear_terms = True
+    per_step = True
 
     def terms(self, state: State, update: Update) -> Terms:
-        old, steps = state.arrays["model"], self._weighted_steps(update.steps)
+        old, steps = state.arrays["model"], self.setting.local.weighted_steps(update.steps)
         names = {tensor.name for tensor in parameters_of(self.layout)}
         buffers = {name: array for name, array in update.model.items() if name not in names}
         per_step = {name: (update.model[name] - old[name]) / steps for name in names}
@@ -28,9 +30,3 @@ class FedNova(Strategy):
         old, steps = state.arrays["model"], sums.mean("steps")["steps"]
         moved = {name: old[name] + steps * mean for name, mean in sums.mean("per step").items()}
         return State({"model": conform(sums.mean("buffers") | moved, self.layout)})
-
-    def _weighted_steps(self, steps: int) -> float:
-        """How many times a constant gradient would have been applied, given momentum."""
-        local = self.setting.local
-        rho = local.momentum if local.optimizer == "sgd" else 0.0
-        return (steps - rho * (1 - rho**steps) / (1 - rho)) / (1 - rho)

@@ -10,6 +10,7 @@ class Local(Strategy):
     name = "local"
     hook = "local"
     site_models = True
+    linear_terms = True
 
     def returns(self) -> dict[str, Layout]:
         return {}

@@ -15,6 +15,7 @@ class Scaffold(Strategy):
 
     name = "scaffold"
     hook = "scaffold"
+    linear_terms = True
 
     def start(self, model: Weights) -> State:
         control = {t.name: np.zeros_like(model[t.name]) for t in parameters_of(self.layout)}

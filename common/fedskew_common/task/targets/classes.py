@@ -242,8 +242,8 @@ class Classes(Target):
     def units_behind(self, score: Score, scores: Assessment) -> float:
         """All but accuracy are as unsure as the rarest class leaves them."""
         share = 1 / self.width
-        if scores.cells:
-            share = min(sum(cell[0] for cell in side) for side in scores.cells) / scores.rows
+        if scores.sides:
+            share = min(scores.sides) / scores.rows
         return max(super().units_behind(score, scores) * (1 if score is ACCURACY else share), 1)
 
     def _risks(self, y: Labels, outputs: Floats, focus: Focus) -> tuple[Mask, Floats]:

@@ -40,6 +40,11 @@ def family_for(task: Task, spec: FitSpec) -> Family:
         raise JobError(
             f"In a {family.title}, each site already has its own baseline. Leave --by-site out."
         )
+    if spec.by_site and spec.secure:
+        raise JobError(
+            "A site's own intercept takes that site's own sums, which --secure hides. Leave"
+            " --by-site or --secure out."
+        )
     return family
 
 

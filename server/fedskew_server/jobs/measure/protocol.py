@@ -9,7 +9,9 @@ from pydantic import model_validator
 from fedskew_common.base.errors import JobError
 from fedskew_common.base.schema import Schema, added
 from fedskew_common.base.seeds import derive_seed
+from fedskew_common.masking.sealing import SealFor
 from fedskew_common.models.state import Log, State
+from fedskew_common.models.weights import Weights
 from fedskew_common.queries.models import Train
 from fedskew_common.stats.scaling import ColumnSums
 from fedskew_common.stats.skew.comparison import Comparison
@@ -17,7 +19,7 @@ from fedskew_common.stats.skew.diagnosis import Diagnosis, diagnose
 from fedskew_common.task.schema import Task
 from fedskew_common.task.scores import Scores
 from fedskew_common.task.targets import DEFAULT_TARGET
-from fedskew_server.federation.calls import Answer, Call, list_reasons
+from fedskew_server.federation.calls import Call, list_reasons
 from fedskew_server.federation.enrolment import enrol_for_model
 from fedskew_server.federation.federation import Federation
 from fedskew_server.federation.patience import Patience
@@ -25,7 +27,7 @@ from fedskew_server.federation.roster import Roster
 from fedskew_server.federation.start import Frozen, only, transferred_weights
 from fedskew_server.jobs.measure.result import MeasureResult
 from fedskew_server.jobs.measure.spec import MeasureSpec
-from fedskew_server.jobs.measure.travel import Arrays, score_training_rows, travel
+from fedskew_server.jobs.measure.travel import Traveler, score_training_rows, travel
 from fedskew_server.jobs.protocol import Assignment, Event, Outcome, Steps, enrolled
 
 MAX_SCORES = 40_000  # Origins times clients.
@@ -108,16 +110,15 @@ def measure(
     start = {"model": only(roster.layout, transferred_weights(assignment.start, roster))}
     hung: set[str] = set()
     while origins := _next_origins(travels, spec.seed, wanted):
-        training = partial(_train, federation, roster, spec, origins, partial(frozen.beside, start))
+        training = partial(_train, federation, roster, spec, origins, frozen, start)
         trained = federation.insist(training)
         travels.lost.extend(name for name in origins if name not in trained)
         for origin in list(trained):
-            answer = trained.pop(origin)
-            model = partial(frozen.beside, answer.arrays)
-            scores = federation.insist(partial(travel, federation, roster, origin, model, hung))
+            model, steps = trained.pop(origin)
+            scores = federation.insist(partial(travel, federation, roster, model, hung))
             hung |= {c for c in roster.sites.keys() - scores if federation.causes.get(c) == "late"}
-            more = score_training_rows(federation, roster, origin, model, scores)
-            travels.steps[origin], travels.scores[origin] = answer.body.steps, scores
+            more = score_training_rows(federation, roster, model, scores)
+            travels.steps[origin], travels.scores[origin] = steps, scores
             travels.on_training_rows[origin] = more
             trips.append(travels.trip(origin))
             row = {name: value for name, s in scores.items() if (value := main.of(s)) is not None}
@@ -147,8 +148,8 @@ def _check_margin(margin: float | None, task: Task) -> None:
 
 
 def _label_sums(federation: Federation, roster: Roster) -> dict[str, ColumnSums]:
-    """Site by site, where the target compares them."""
-    if not roster.task.labels.scaled:
+    """Site by site, where the target compares them and the job does not mask them."""
+    if federation.secure or not roster.task.labels.scaled:
         return {}
     calls = roster.label_calls(roster.sites)
     return federation.insist(lambda: {a.client: a.body.sums for a in federation.ask(calls)})
@@ -156,7 +157,7 @@ def _label_sums(federation: Federation, roster: Roster) -> dict[str, ColumnSums]
 
 def _basis(result: MeasureResult) -> str:
     """Equal for measurements whose Dataskews can be compared: the same clients and settings."""
-    settings = result.settings.model_dump_json(exclude={*Patience.model_fields, "margin"})
+    settings = result.settings.model_dump_json(exclude={*Patience.model_fields, "margin", "secure"})
     cells = sorted([origin, *sorted(row)] for origin, row in result.scores.items())
     target = [result.target] if result.target != DEFAULT_TARGET else []
     return f"{derive_seed(settings, repr(cells), *target):x}"
@@ -170,21 +171,36 @@ def _next_origins(travels: Travels, seed: int, wanted: int) -> list[str]:
 
 
 def _train(
-    federation: Federation, roster: Roster, spec: MeasureSpec, origins: list[str], start: Arrays
-) -> dict[str, Answer]:
+    federation: Federation,
+    roster: Roster,
+    spec: MeasureSpec,
+    origins: list[str],
+    frozen: Frozen,
+    start: dict[str, Weights],
+) -> dict[str, tuple[Traveler, int]]:
+    """Each origin's model, and its steps."""
     # In an outage, wait rather than write off every origin.
     federation.require_quorum(list(roster.sites))
-    calls = {}
+    calls, seal, returns = {}, None, {"model": roster.layout}
+    traveler = partial(Traveler.plain, roster, frozen)
+    if federation.secure:
+        keys = federation.public_keys(roster.sites)
+        seal = SealFor(layout=roster.layout, readers=list(keys.values()))
+        traveler = partial(Traveler.sealed, frozen, readers=list(keys), seal=seal)
+        origins = [name for name in origins if name in keys]
+        returns = {"sealed": seal.sealed_layout()}
+        federation.secure.seen.sealed = True
     for name in origins:
         request = Train(
             setup=roster.setup,
             model_seed=derive_seed(spec.seed, "model"),
             seed=derive_seed(spec.seed, "travel", name),
             local=spec.local_training(),
+            seal_for=seal,
         )
         check = partial(roster.sites[name].check_trained, request)
-        calls[name] = Call(request, start(name), {"model": roster.layout}, check)
-    trained = {answer.client: answer for answer in federation.ask(calls, least=0)}
+        calls[name] = Call(request, frozen.beside(start, name), returns, check)
+    trained = {a.client: (traveler(a), a.body.steps) for a in federation.ask(calls, least=0)}
     federation.require_quorum(list(roster.sites))
     return trained
 

@@ -1,13 +1,19 @@
 """One model's visit to every client."""
 
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Literal
 
+from fedskew_common.masking.sealing import SealedBy, SealFor
 from fedskew_common.models.weights import Weights
 from fedskew_common.queries.models import Evaluate
 from fedskew_common.task.disclosures import AGREEMENT
 from fedskew_common.task.scores import Scores
+from fedskew_server.federation.calls import Answer, Call
 from fedskew_server.federation.federation import Federation
 from fedskew_server.federation.roster import Roster
+from fedskew_server.federation.start import Frozen
 
 ENOUGH_TEST_ROWS = 2500
 """With as many at every client, the test rows alone can show that the clients are alike."""
@@ -16,34 +22,66 @@ Arrays = Callable[[str], Mapping[str, Weights]]
 """What goes to a client."""
 
 
+@dataclass(frozen=True)
+class Traveler:
+    """An origin's model, on its way."""
+
+    origin: str
+    arrays: Arrays
+    readers: list[str]
+    sealed_by: SealedBy | None = None
+
+    @classmethod
+    def plain(cls, roster: Roster, frozen: Frozen, trained: Answer) -> "Traveler":
+        return cls(trained.client, partial(frozen.beside, trained.arrays), list(roster.sites))
+
+    @classmethod
+    def sealed(
+        cls, frozen: Frozen, trained: Answer, readers: list[str], seal: SealFor
+    ) -> "Traveler":
+        # One record for all readers, so that the model is held once.
+        model, keys = {"model": trained.arrays["sealed"]["model"]}, trained.arrays["sealed"]["keys"]
+
+        def arrays(client: str) -> Mapping[str, Weights]:
+            key = keys[readers.index(client)]
+            return frozen.beside({"sealed": model, "sealed.key": {"key": key}}, client)
+
+        origin = seal.readers[readers.index(trained.client)]
+        return cls(trained.client, arrays, readers, SealedBy(layout=seal.layout, origin=origin))
+
+    def visit(
+        self, roster: Roster, client: str, part: Literal["test", "train", "all"], agreement: bool
+    ) -> Call:
+        request = Evaluate(
+            setup=roster.setup, part=part, agreement=agreement, sealed_by=self.sealed_by
+        )
+        return roster.scoring(client, request, self.arrays(client))
+
+
 def travel(
-    federation: Federation, roster: Roster, origin: str, model: Arrays, hung: set[str]
+    federation: Federation, roster: Roster, model: Traveler, hung: set[str]
 ) -> dict[str, Scores]:
     """`hung` clients would cost a deadline for every origin, so they are asked only if needed."""
     least = max(federation.quorum_of(len(roster.sites)), 2)
     telling, calls = _telling_agreement(federation, roster, roster.sites), {}
-    for name in roster.sites:
+    for name in model.readers:
         if name not in hung or len(federation.present() & roster.sites.keys() - hung) < least:
-            whole = name != origin and roster.task.labels.travels_to_all_rows
-            part = "all" if whole else "test"
-            request = Evaluate(setup=roster.setup, part=part, agreement=name in telling)
-            calls[name] = roster.scoring(name, request, model(name))
+            whole = name != model.origin and roster.task.labels.travels_to_all_rows
+            calls[name] = model.visit(roster, name, "all" if whole else "test", name in telling)
     return {answer.client: answer.body for answer in federation.ask(calls, least)}
 
 
 def score_training_rows(
-    federation: Federation, roster: Roster, origin: str, model: Arrays, tested: Mapping[str, Scores]
+    federation: Federation, roster: Roster, model: Traveler, tested: Mapping[str, Scores]
 ) -> dict[str, Scores]:
     """At the clients that scored only their test rows, though the model has seen none of theirs."""
     fewest = min(site.test_groups for site in roster.sites.values())
     if roster.task.labels.travels_to_all_rows or fewest >= ENOUGH_TEST_ROWS:
         return {}
     # A client that adds noise would pay for the second score from its privacy budget.
-    asked = [name for name, scores in tested.items() if name != origin and not scores.noise_scale]
-    telling, calls = _telling_agreement(federation, roster, asked), {}
-    for name in asked:
-        request = Evaluate(setup=roster.setup, part="train", agreement=name in telling)
-        calls[name] = roster.scoring(name, request, model(name))
+    asked = [name for name, s in tested.items() if name != model.origin and not s.noise_scale]
+    telling = _telling_agreement(federation, roster, asked)
+    calls = {name: model.visit(roster, name, "train", name in telling) for name in asked}
     return {answer.client: answer.body for answer in federation.ask(calls, optional=True)}
 
 

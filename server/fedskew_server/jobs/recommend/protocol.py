@@ -42,7 +42,7 @@ def _race(
     saved = assignment.checkpoint
     roster = rejoin(federation, saved) if saved else enrol_for_model(federation, "train", spec)
     if spec.per_site:
-        rivals = per_site_rivals(measured, roster.layout)
+        rivals = per_site_rivals(measured, roster.layout, spec.fraction)
     else:
         rivals = single_model_rivals(measured, roster.task)
     local = spec.local_training()
@@ -118,6 +118,11 @@ def _reason(
         _found(measured),
         f"The rivals of fedavg were: {rivals}.",
     ]
+    if spec.secure and measured.outliers and not spec.per_site:
+        sentences.append(
+            "With --secure, neither fedmedian nor leaving the odd clients out could be tried, as"
+            " each would show a site's own update."
+        )
     if finalist is None:
         sentences.append("No rival could finish, so keep fedavg.")
     elif finalist.lead is None or finalist.noise is None:

@@ -9,9 +9,10 @@ from fedskew_common.base.text import in_words
 from fedskew_common.models.weights import SavedModel, Weights
 from fedskew_common.queries.introduction import Abilities
 from fedskew_common.queries.scoring import ScoreModel
+from fedskew_common.stats.risk_bins import BINS
 from fedskew_common.task.assessment import Assessment
 from fedskew_common.task.disclosures import SUBGROUP_SCORES, Disclosure, line_to_allow
-from fedskew_server.federation.calls import Answer, Call
+from fedskew_server.federation.calls import Answer, Call, floats
 from fedskew_server.federation.federation import Federation
 from fedskew_server.federation.roster import Enrolled, Roster
 from fedskew_server.federation.sums import Term, Terms
@@ -27,6 +28,8 @@ class Scored:
     """What was skipped at which sites, and the line that would allow it."""
     detailed: list[str] = field(default_factory=list)
     """The sites that answered a request for details."""
+    unpooled: list[str] = field(default_factory=list)
+    """In a secure job, the sites that counted their rows, but are in no masked sum of them."""
 
 
 def score_model(
@@ -40,6 +43,7 @@ def score_model(
     optional: bool = False,
     details: bool = True,
     only_more: bool = False,
+    pooled: bool = True,
     **asked: Any,
 ) -> Scored:
     """At `clients`, by default all. `asked` are keys of `ScoreModel`, like `part` and `complete`.
@@ -47,7 +51,7 @@ def score_model(
     `arrays` gives each client array records of its own in place of the model's weights. `least` and
     `optional` are as for `federation.ask`, so wrap a call that must succeed in `federation.insist`.
     Without `details`, only the scores are asked for, as early stopping needs. With `only_more`, a
-    site that would give no more than those is not asked.
+    site that would give no more than those is not asked. Without `pooled`, `counts` are not needed.
     """
     assert model.card
     names, by = sorted(roster.sites if clients is None else clients), asked.pop("by", None)
@@ -74,9 +78,26 @@ def score_model(
         by_client[answer.client] = answer.body
         return {"": Term(calls[answer.client].request.terms(answer.body))}
 
-    sums = federation.sum(calls, least, optional=optional, terms=terms)
+    counts = federation.sum(calls, least, optional=optional, terms=terms).total()
+    masked = {name: calls[name] for name, site in by_client.items() if site.class_rows and pooled}
+    counts, unpooled = _masked_counts(federation, masked) if masked else (counts, [])
     detailed = [name for name in by_client if needed and name not in plain]
-    return Scored(by_client, sums.total(), [*plain_note, *whole_note], detailed)
+    return Scored(by_client, counts, [*plain_note, *whole_note], detailed, unpooled)
+
+
+def _masked_counts(federation: Federation, calls: Mapping[str, Call]) -> tuple[Weights, list[str]]:
+    """The counts, and the sites that are not in them."""
+    unpooled, layout = list(calls), floats(negative=(BINS,), positive=(BINS,))
+
+    def terms(answer: Answer) -> Terms:
+        unpooled.remove(answer.client)
+        return {"": Term(answer.arrays["sums"])}
+
+    again = {
+        name: Call(call.request.model_copy(update={"by": None}), call.arrays, summed=layout)
+        for name, call in calls.items()
+    }
+    return federation.sum(again, optional=True, terms=terms).total(), unpooled
 
 
 def closed_to(
@@ -112,5 +133,5 @@ def _check(request: ScoreModel, site: Enrolled, reply: Assessment) -> None:
         request.card.task.labels.check_scores(scores)
         if (scores.units or 1) > scores.rows * (1 + 1e-9):
             raise ValueError("it claims more groups than rows")
-        if scores.cells and sum(cell[0] for side in scores.cells for cell in side) != scores.rows:
+        if scores.sides and sum(scores.sides) != scores.rows:
             raise ValueError("its counts by risk do not add up to its rows")

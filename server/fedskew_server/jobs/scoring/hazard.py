@@ -8,9 +8,9 @@ from typing import Any
 from fedskew_common.base.text import in_words
 from fedskew_common.models.weights import SavedModel, Weights
 from fedskew_common.queries.scoring import Periods, SumHazard
-from fedskew_common.stats.hazard import Hazard
+from fedskew_common.stats.hazard import GRID, Hazard
 from fedskew_common.task.disclosures import EVENT_PERIODS
-from fedskew_server.federation.calls import Answer, Call
+from fedskew_server.federation.calls import Answer, Call, floats
 from fedskew_server.federation.federation import Federation
 from fedskew_server.federation.roster import Enrolled, Roster
 from fedskew_server.federation.sums import Term, Terms
@@ -41,6 +41,7 @@ def with_hazard(
             request,
             {"model": model.weights} if arrays is None else arrays[name],
             check=partial(_check, roster.sites[name]),
+            summed=floats(events=GRID[1:].shape, exposure=GRID[1:].shape),
         )
         for name in names
         if name not in closed
@@ -48,9 +49,9 @@ def with_hazard(
     horizons: dict[str, float] = {}
 
     def terms(answer: Answer) -> Terms:
-        if answer.body.periods:
-            horizons[answer.client] = answer.body.periods[-1][0]
-        return {"": Term(request.terms(answer.body))}
+        if answer.body.horizon:
+            horizons[answer.client] = answer.body.horizon
+        return {"": Term(calls[answer.client].terms(answer))}
 
     totals = federation.sum(calls, optional=True, terms=terms).total()
     if silent := [name for name in calls if name not in horizons]:

@@ -11,7 +11,7 @@ from scipy.special import expit, logit
 from fedskew_common.models.weights import Weights
 from fedskew_common.stats import risks
 from fedskew_common.stats.arrays import Floats
-from fedskew_common.stats.risk_bins import CENTRES, rows_below
+from fedskew_common.stats.risk_bins import CENTRES, EDGES, rows_below
 from fedskew_common.task.assessment import Assessment
 from fedskew_common.task.scores import Score
 from fedskew_common.task.targets.class_details import (
@@ -53,7 +53,7 @@ def own_intervals(site: Assessment) -> Intervals:
 @dataclass(frozen=True)
 class PooledRisks:
     sites: Mapping[str, Assessment]
-    """Each has cells."""
+    """Each has counted its rows."""
     counts: Weights
     """Their sum, by bin."""
     threshold: float
@@ -105,6 +105,8 @@ class PooledRisks:
         return interval_of(score, value, math.sqrt(variance), self._units)
 
     def _from_bins(self, score: Score, at_a_site: str) -> Interval | None:
+        if not self.counts:
+            return None
         compute = {
             POOLED_AUROC: risks.auroc,
             INTERCEPT: risks.calibration_intercept,
@@ -122,16 +124,26 @@ class PooledRisks:
     def _rate(self, score: Score) -> Interval | None:
         side, rows, right = _RATES[score], 0, 0.0
         for site in self.sites.values():
-            assert site.cells
             rows += (own := _rows(site, side))
             if (exact := score.of(site)) is not None:
                 right += exact * own
-            else:
+            elif site.cells:
                 below = rows_below(site.cells[side], np.array([logit(self.threshold)]))[0]
                 right += own - below if side else below
+            elif own:
+                return self._rate_from_bins(score)
         if not rows:
             return None
         return self._share(score, right, rows, self._design_effect(score.name))
+
+    def _rate_from_bins(self, score: Score) -> Interval | None:
+        """Where a site withheld its rate, and its cells are masked."""
+        if not self.counts:
+            return None
+        bins = self.counts["positive" if _RATES[score] else "negative"]
+        below = float(np.interp(logit(self.threshold), EDGES[1:-1], bins.cumsum()[:-1]))
+        right = bins.sum() - below if _RATES[score] else below
+        return self._share(score, right, round(bins.sum()), self._design_effect(score.name))
 
     def _share(self, score: Score, some: float, rows: float, effect: float) -> Interval:
         share, trials = min(max(some / rows, 0), 1), rows / max(effect, 1e-9)
@@ -165,4 +177,4 @@ class PooledRisks:
 
 
 def _rows(site: Assessment, side: int) -> int:
-    return sum(cell[0] for cell in site.cells[side]) if site.cells else 0
+    return site.sides[side] if site.sides else 0

@@ -28,8 +28,8 @@ def summarise(
     """`others` are the plain scores of sites that were not asked for more, or did not answer."""
     sites = {name: Assessment(**s.model_dump()) for name, s in others.items()} | scored.by_client
     sites = {name: _with_all_errors(target, site, samples[name]) for name, site in sites.items()}
-    counted = {name: site for name, site in sites.items() if site.cells}
-    risks = PooledRisks(counted, scored.counts, spec.threshold) if counted else None
+    counted = {n: site for n, site in sites.items() if site.sides and n not in scored.unpooled}
+    risks = PooledRisks(counted, scored.counts, spec.threshold) if scored.counts else None
     of_risks = risks.intervals() if risks else {}
     breakdown = _breakdown(target, samples, sites, spec.threshold)
     return Scoring(
@@ -80,7 +80,7 @@ def _breakdown(
     found = {}
     for category, parts in by_category.items():
         intervals = _intervals(target, list(parts.values()))
-        if counted := {name: part for name, part in parts.items() if part.cells}:
+        if counted := {name: part for name, part in parts.items() if part.sides}:
             intervals |= PooledRisks(counted, _counts(counted), threshold).intervals()
         rows = sum(part.rows for part in parts.values())
         found[category] = Subgroup(rows=rows, clients=list(parts), intervals=intervals)
@@ -88,7 +88,9 @@ def _breakdown(
 
 
 def _counts(sites: Mapping[str, Assessment]) -> Weights:
-    cells = [site.cells for site in sites.values() if site.cells]
+    """None at all in a secure job."""
+    if not (cells := [site.cells for site in sites.values() if site.cells]):
+        return {}
     sides = enumerate(("negative", "positive"))
     return {name: np.sum([binned(own[side]) for own in cells], axis=0) for side, name in sides}
 
@@ -107,6 +109,13 @@ def _withheld(
             f"Withheld at {in_words(short)}: {target.details_give}. A site does so where a class"
             " has fewer rows than its min_cell, or where its policy adds noise or hides its labels."
         )
+    if scored.unpooled:
+        notes.append(
+            f"Left out of the pooled curves and scores of risks: {in_words(scored.unpooled)}."
+            " With --secure, those take a masked sum over three or more sites with one model."
+        )
+    if any(part.class_rows for site in sites.values() for part in site.subgroups.values()):
+        notes.append("With --secure, a category has no pooled AUROC and no calibration line.")
     rows = sum(site.rows for site in sites.values())
     if by and (shown := sum(part.rows for part in breakdown.values())) < rows:
         notes.append(

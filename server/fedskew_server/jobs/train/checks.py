@@ -38,6 +38,11 @@ def check_scoring(spec: TrainSpec, task: Task) -> None:
 def check_rounds(spec: RoundsSpec) -> None:
     if spec.topk_share and spec.compression != "topk":
         raise InputError("topk_share does nothing without the compression topk. Give both.")
+    if spec.secure and spec.compression != "none":
+        raise InputError(
+            f"--secure cannot go with the compression {spec.compression}, as the server would have"
+            " to unpack each site's own update. Leave one of them out."
+        )
     if spec.score not in (valid := racing_names()):
         raise InputError(f"The score {spec.score!r} is unknown (valid: {', '.join(valid)}).")
 
@@ -55,6 +60,11 @@ def check_training(spec: TrainSpec) -> None:
         return
     strategy = find_strategy(spec.strategy)
     _require_one_model(spec, not strategy.site_models and strategy.model_of is Strategy.model_of)
+    if spec.secure and not strategy.maskable():
+        raise InputError(
+            f"{spec.strategy} needs each site's own update, and with --secure the server has only"
+            " their sum. Use a strategy that averages, such as fedavg, or leave --secure out."
+        )
     params = strategy.parse(spec.params)
     if params.selection != "random" and spec.fraction == 1:
         raise InputError(f"selection={params.selection} needs a fraction below 1 to select from.")

@@ -24,6 +24,7 @@ from fedskew_server.federation.sums import Terms
 from fedskew_server.jobs.protocol import Unfittable
 from fedskew_server.jobs.train import selection
 from fedskew_server.jobs.train.divergence import Divergence
+from fedskew_server.jobs.train.masked import masked_training, pooling_for
 from fedskew_server.jobs.train.result import Round
 from fedskew_server.jobs.train.spec import TOPK_SHARE, TrainSpec
 from fedskew_server.strategies import find_strategy
@@ -60,7 +61,8 @@ class _Attempt:
     """One try at a round's training. It counts only if it reaches quorum."""
 
     state: State
-    divergence: Divergence
+    divergence: Divergence | None
+    """None where the updates are masked."""
     chosen: list[str] = field(default_factory=list)
     trained: dict[str, Trained] = field(default_factory=dict)
     silent: set[str] = field(default_factory=set)
@@ -70,7 +72,7 @@ class _Attempt:
     def noted(self, answer: Answer) -> Update:
         self.traffic.count(answer)
         self.trained[answer.client] = answer.body
-        if "model" in answer.arrays:
+        if self.divergence and "model" in answer.arrays:
             self.divergence.add(answer.arrays["model"])
         return Update(answer.client, answer.body.rows, answer.body.steps, answer.arrays)
 
@@ -106,6 +108,8 @@ class Run:
             raise JobError("`exclude` leaves no client to train. Name fewer.")
         setting = Setting(roster.layout, rows, spec.local_training(), list(roster.sites))
         self.strategy = kind(params, setting)
+        self._sites_a_round = max(round(spec.fraction * len(rows)), 1)
+        self._pooling = pooling_for(self.strategy, self._sites_a_round) if spec.secure else None
         self.state = State()
         self.history = History()
 
@@ -150,7 +154,8 @@ class Run:
     def play_round(self) -> Round:
         number, started, past = len(self.history.rounds) + 1, time.monotonic(), self.history
         attempt = self._federation.insist(partial(self._train_enough, number))
-        trained, divergence, traffic = attempt.trained, attempt.divergence.value(), attempt.traffic
+        trained, traffic = attempt.trained, attempt.traffic
+        divergence = attempt.divergence.value() if attempt.divergence else None
         failed = attempt.silent | (set(attempt.chosen) - trained.keys())
         # One that only refused to train is still scored, or dropping hard clients would pay.
         unfit = {c for c in failed if self._federation.causes.get(c) in ("late", "invalid")}
@@ -180,12 +185,15 @@ class Run:
         """Where a sample falls short, others stand in for those that failed, while any are left."""
         failed: set[str] = set()
         while True:
-            attempt = _Attempt(self.state, Divergence(self._roster.layout), silent=set(failed))
+            divergence = None if self._pooling else Divergence(self._roster.layout)
+            attempt = _Attempt(self.state, divergence, silent=set(failed))
             attempt.chosen = self._choose(number, attempt)
             try:
                 return self._train(number, attempt)
-            except BelowQuorum:
-                fresh = set(attempt.chosen) - attempt.trained.keys() - failed
+            except BelowQuorum as error:
+                # A masked sum that fails gives no answers, not even of the sites that did reply.
+                missed = error.clients if self._pooling else attempt.chosen
+                fresh = set(missed) - attempt.trained.keys() - failed
                 failed |= fresh
                 others = self.strategy.setting.rows.keys() - failed - set(attempt.chosen)
                 if not (fresh and others & self._federation.present()):
@@ -231,7 +239,8 @@ class Run:
         check = partial(self._roster.sites[client].check_trained, request)
         sent = self.frozen.beside(arrays, client)
         if compression is None:
-            return Call(request, sent, returns, check)
+            call, group = Call(request, sent, returns, check), self.strategy.model_of(state, client)
+            return masked_training(call, self._pooling, group) if self._pooling else call
         coding = Coding(compression.codec, returns["model"], arrays["model"])
         return Call(request, sent, returns | coding.layouts(), check, coding.expand)
 
@@ -247,7 +256,7 @@ class Run:
         )
         self._federation.require_quorum(names)
         ordered = selection.shuffled(names, present, self._spec.seed, number)
-        count = max(round(self._spec.fraction * len(names)), 1)
+        count = self._sites_a_round
         if self.strategy.params.selection == "loss":
             return selection.by_highest_loss(ordered, count, partial(self._losses, attempt, None))
         if self.strategy.params.selection == "speed":

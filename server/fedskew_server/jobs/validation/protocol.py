@@ -12,6 +12,7 @@ from typing import Any
 from fedskew_common.base.errors import JobError
 from fedskew_common.base.schema import Schema
 from fedskew_common.base.text import in_words
+from fedskew_common.masking.protocol import LEAST_SITES
 from fedskew_common.models.state import State
 from fedskew_common.models.weights import ModelCard, SavedModel
 from fedskew_common.task.scores import Scores
@@ -71,7 +72,9 @@ def validated(
             )
     else:
         if not saved:
-            federation.gather(2)  # Before the work, rather than after it.
+            sites = federation.gather(2)  # Before the work, rather than after it.
+            if spec.secure:
+                _require_maskable(federation, sites)
         outcome = yield from make(federation, assignment)
         progress, weights = _begin(federation, spec, outcome), outcome.models["model"].weights
     result = find_kind(spec.kind).result.model_validate(progress.result)
@@ -97,6 +100,21 @@ def validated(
         yield event(f"Validated {progress.done}/{total}, at {in_words(fold)}", progress.done)
     result = result.model_copy(update={"validation": _validation(progress, complete)})
     return Outcome(result, {"model": SavedModel(weights, progress.card)})
+
+
+def _require_maskable(federation: Federation, sites: list[str]) -> None:
+    if len(sites) <= LEAST_SITES:
+        raise JobError(
+            f"A masked sum needs {LEAST_SITES} sites, so --validate sites with --secure needs"
+            f" {LEAST_SITES + 1}. Leave one of the two out."
+        )
+    abilities = federation.abilities(sites)
+    if strict := [name for name, a in abilities.items() if a.secure and not a.secure.regroup]:
+        raise JobError(
+            "--validate sites makes each sum with and without a site, which would show that site's"
+            f" own part. The policy of {in_words(strict)} forbids that. Leave --validate out, or"
+            " ask for regroup = true under [secure] there."
+        )
 
 
 def _validation(progress: _Progress, complete: bool) -> Validation:
@@ -158,7 +176,7 @@ def _fold(
         roster.bind(left_out)
         model = outcome.models["model"]
         asking = partial(score_model, left_out, roster, model, part="all", complete=complete)
-        scored = _of_all_willing(left_out, partial(asking, calibration=True), fold)
+        scored = _of_all_willing(left_out, partial(asking, calibration=True, pooled=False), fold)
     except Unfittable as error:
         note = f"No model could be made without {in_words(fold)}. {error}"
         return done.model_copy(update={"notes": [*done.notes, note]})

@@ -8,7 +8,7 @@ from fedskew_common.base.text import in_words, significant
 from fedskew_common.models.state import State
 from fedskew_common.models.weights import weights_sha256
 from fedskew_common.task.scores import Scores
-from fedskew_server.federation.enrolment import enrol
+from fedskew_server.federation.enrolment import enrol, with_scaling
 from fedskew_server.federation.federation import Federation
 from fedskew_server.federation.roster import Roster, rejoin
 from fedskew_server.federation.same_sites import SitesLost
@@ -30,7 +30,7 @@ def enrol_for_trees(federation: Federation, spec: TrainSpec) -> Roster:
     roster = enrol(federation, "train").on_cpu()
     trees_a_round(roster.task)
     check_scoring(spec, roster.task)
-    return roster
+    return with_scaling(federation, roster)
 
 
 def train_trees(federation: Federation, spec: TrainSpec, assignment: Assignment) -> Steps:
