@@ -136,7 +136,7 @@ def main(mnist, case, folder):
     paths = find_shards(folder / "shards")
     for path in paths.values() if case == "large" else []:
         shard = dict(np.load(path))
-        np.savez(path, **{k: a if k == "classes" else a[:LARGE_ROWS] for k, a in shard.items()})
+        np.savez(path, **{k: a[:LARGE_ROWS] if k[0] in "xy" else a for k, a in shard.items()})
     print(f"{count} sites, {settings}", flush=True)
     flower(count, ours(sites_of(paths, folder), settings))
 
