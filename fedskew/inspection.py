@@ -4,6 +4,7 @@ import logging
 import math
 import tempfile
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,9 @@ from fedskew_client.data import Shard, draft_task
 from fedskew_client.data.features import numeric_features
 from fedskew_client.data.owner import as_its_site
 from fedskew_client.guard.gate import Gate, load_policy
+from fedskew_client.profiling.in_words import LEGEND, profile_in_words
 from fedskew_client.queries import known_disclosures
+from fedskew_client.queries.profiles import Profiling
 from fedskew_client.refusal import Refusal
 from fedskew_client.site import Site
 from fedskew_common.base.errors import InputError
@@ -21,7 +24,9 @@ from fedskew_common.base.schema import Schema
 from fedskew_common.queries.base import Setup
 from fedskew_common.queries.introduction import Describe, Description
 from fedskew_common.queries.labels import SumLabels
+from fedskew_common.queries.profiles import Profile, ProfileColumns
 from fedskew_common.stats.scaling import ColumnSums
+from fedskew_common.task.disclosures import PROFILES
 from fedskew_common.task.fixes import AppliedFix
 from fedskew_common.task.roles import Roles
 from fedskew_common.task.schema import Task, load_task
@@ -52,6 +57,8 @@ class Inspection(Schema):
     missing: dict[str, int]
     fixes: list[AppliedFix]
     warnings: list[str]
+    profile: Profile | None
+    """Its reply to `explain`, which leaves only if its policy allows that."""
     leaves: Description
     """The client's reply as a job starts."""
     label_sums: ColumnSums | None
@@ -79,6 +86,9 @@ def inspect(
     with tempfile.TemporaryDirectory() as state:
         site = Site("site", data, task, "cpu", Path(state), fixes=fixes)
         shard, gate, sums = site.shard, Gate(site, policy), None
+        profile = None
+        with suppress(Refusal):  # Past the gate, as a site reads this to decide on allowing it.
+            profile = Profiling(site, policy, gate.abilities).profile(ProfileColumns(setup=setup))
         try:
             leaves, _ = gate.respond(Describe(setup=setup), {})
         except Refusal as refusal:
@@ -101,6 +111,7 @@ def inspect(
         columns=dict(_columns(shard)),
         missing=shard.missing,
         fixes=shard.fixes,
+        profile=profile,
         warnings=list(
             dict.fromkeys([*warnings, *doubts, *shard.warnings, *map(str, shard.ruled_out)])
         ),
@@ -150,6 +161,11 @@ def lines(report: Inspection) -> Iterator[str]:
     if report.label_sums:
         said["label_sums"] = "the count, sum and sum of squares of the labels, less any small ones"
     yield from _aligned(said)
+    if report.profile:
+        unless = "" if report.disclosures[PROFILES.name].allowed else ", if the policy allowed it"
+        yield f"\nWhat `explain` would be told of the columns{unless}"
+        yield from _aligned(profile_in_words(report.profile, task))
+        yield f"  {LEGEND}"
     for allowed, title in ((True, "What jobs may ask for"), (False, "What the policy refuses")):
         if kinds := {k: p.what for k, p in report.disclosures.items() if p.allowed == allowed}:
             yield f"\n{title}"

@@ -72,9 +72,9 @@ class Clients:
             self.kits[name] = self.coordinator.invite(name, **invitation)
         return Route(self.kits[name], self._folder / f"state-{list(self.kits).index(name)}")
 
-    def connection(self, name, shard, mods=(), kind=Connection, own_thread=False):
+    def connection(self, name, shard, mods=(), kind=Connection, own_thread=False, policy=None):
         route = self.route(name)
-        app = SiteApp(Site(name, shard, self._task, CPU, route.state), mods)
+        app = SiteApp(Site(name, shard, self._task, CPU, route.state), mods, policy)
         return kind(route, app, "cpu", ThreadPoolExecutor(1) if own_thread else self._training)
 
     def start(self, name, shard, **how):

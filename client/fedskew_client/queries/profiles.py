@@ -30,6 +30,9 @@ class Profiling(_Describing[ProfileColumns]):
     query = ProfileColumns
 
     def answer(self, request: ProfileColumns, received: Records) -> tuple[Schema, Records]:
+        return self.profile(request), {}
+
+    def profile(self, request: ProfileColumns) -> Profile:
         rows, least = self._rows(request), self.policy.least_values
         shown = [
             column.distribution
@@ -43,7 +46,7 @@ class Profiling(_Describing[ProfileColumns]):
         if rows.times is not None and shown[-2] and (event := rows.columns[-2]):
             curve = coarse_curve(event.values == 1, rows.times, least)
         fixes = [fix.model_copy(update={"why": ""}) for fix in self.site.fixes]
-        return Profile(distributions=shown, curve=curve, min_cell=least, fixes=fixes), {}
+        return Profile(distributions=shown, curve=curve, min_cell=least, fixes=fixes)
 
 
 class _Modelling(_Describing[_AboutModel], Generic[_AboutModel]):

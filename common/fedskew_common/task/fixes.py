@@ -42,11 +42,6 @@ class Fix(Schema):
             raise ValueError("a swap needs two different values")
         return self
 
-
-class AppliedFix(Fix):
-    changed: int
-    """How many cells."""
-
     def __str__(self) -> str:
         if self.swap:
             did = f"{self.swap[0]!r} and {self.swap[1]!r} trade places"
@@ -57,8 +52,16 @@ class AppliedFix(Fix):
             if self.offset:
                 steps.append(f"{'plus' if self.offset > 0 else 'minus'} {abs(self.offset):.12g}")
             did = ", ".join(steps)
+        return f"{self.column}: {did}"
+
+
+class AppliedFix(Fix):
+    changed: int
+    """How many cells."""
+
+    def __str__(self) -> str:
         cells = "1 cell" if self.changed == 1 else f"{self.changed:,} cells"
-        return f"{self.column}: {did}; {cells} changed"
+        return f"{super().__str__()}; {cells} changed"
 
 
 class Fixes(Schema):

@@ -37,6 +37,8 @@ def explanation_sections(result: ExplainResult) -> list[Section]:
     costs += _more(len(result.costs) - _MOST_COSTS, "--json has")
     if faults and costs:
         costs.append(Text("These figures may change once the faults are mended.", "note"))
+    mended: list[Block] = [Text(line) for line in result.mended[:_MOST_FAULTS]]
+    mended += _more(len(result.mended) - _MOST_FAULTS, "--json has")
     forests = [forest(f.forest) for f in result.findings if f.forest][:_MOST_FORESTS]
     sections = [
         Section("Findings", [Text(_lead(result, len(faults), len(differences)), "lead")]),
@@ -44,6 +46,7 @@ def explanation_sections(result: ExplainResult) -> list[Section]:
         *_listed(
             "Differences, which may well be real", _varied(differences), _MOST_DIFFERENCES, []
         ),
+        Section("Mended", mended),
         Section("What it costs", costs),
         Section("The columns that differ most", _excerpt(result)),
         Section(

@@ -6,6 +6,7 @@ from functools import partial
 from fedskew_common.base.text import in_words
 from fedskew_common.queries.profiles import EXPLAIN, Distribution, Profile, ProfileColumns
 from fedskew_common.task.disclosures import RESIDUALS, line_to_allow
+from fedskew_common.task.fixes import Fix
 from fedskew_common.task.variables import Variable, variables_of
 from fedskew_server.federation.calls import Call
 from fedskew_server.federation.enrolment import enrol
@@ -18,6 +19,7 @@ from fedskew_server.jobs.explain.spec import ExplainSpec
 from fedskew_server.jobs.explain.spread import Column, Spread
 from fedskew_server.jobs.explain.survival import pooled_survival, weibull_shape
 from fedskew_server.jobs.explain.table_one import column_report
+from fedskew_server.jobs.explain.words import percent
 from fedskew_server.jobs.protocol import Assignment, Event, Outcome, Steps, enrolled
 
 _MOST_DRAWN = 8
@@ -57,11 +59,12 @@ def explain(federation: Federation, spec: ExplainSpec, assignment: Assignment) -
         asked = label.apart_from(declining)
         return check_common_model(federation, roster.setup, inputs, asked, family, shape)
 
-    evidence = examine(columns, check)
+    applied = {site: profile.fixes for site, profile in profiles.items()}
+    evidence = examine(columns, check, applied)
     yield Event("examined", "The sites have been compared", {"done": 2, "total": 2})
 
     drawn = _drawn(evidence.findings, columns)
-    fixes = {site: list(profile.fixes) for site, profile in profiles.items()}
+    fixes = {site: list(own) for site, own in applied.items()}
     for finding in evidence.findings:
         for site in finding.clients:
             fixes[site] += filter(None, [finding.fix])
@@ -80,6 +83,7 @@ def explain(federation: Federation, spec: ExplainSpec, assignment: Assignment) -
             costs=evidence.costs,
             survival=survival,
             fixes={site: own for site, own in fixes.items() if own},
+            mended=_mended(applied, columns),
             notes=_notes(evidence, columns, list(profiles), declining),
             settings=spec,
         )
@@ -130,6 +134,19 @@ def _check_profile(variables: list[Variable], rows: int) -> Callable[[Profile], 
 def _drawn(findings: list[Finding], columns: list[Column]) -> list[str]:
     names = [*(finding.column for finding in findings), *(column.name for column in columns)]
     return list(dict.fromkeys(names))[:_MOST_DRAWN]
+
+
+def _mended(applied: dict[str, list[Fix]], columns: list[Column]) -> list[str]:
+    by_name, said = {column.name: column for column in columns}, []
+    for site, fixes in applied.items():
+        for fix in fixes:
+            said.append(f"{site} applies a fix to {fix}.")
+            column = by_name.get(fix.column)
+            spread = column.at.get(site) if column else None
+            if fix.missing and spread and spread.missing > spread.doubt:
+                share = percent(spread.missing / spread.rows, exact=not spread.doubt)
+                said[-1] += f" It now lacks the value in {share} of rows."
+    return said
 
 
 def _notes(

@@ -95,6 +95,8 @@ class ExplainResult(Result):
     survival: Survival | None
     fixes: dict[str, list[Fix]]
     """By site: those that it applies already, and then those that the findings propose."""
+    mended: list[str]
+    """The fixes that sites apply already, in words."""
     notes: list[str]
     """What could not be looked at."""
     settings: ExplainSpec

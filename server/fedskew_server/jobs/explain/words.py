@@ -37,10 +37,10 @@ def roughly(share: float) -> str:
 
 
 def by_site(
-    values: Mapping[str, float], named: Sequence[str], written: Callable[[float], str]
+    values: Mapping[str, float], named: Sequence[str], written: Callable[[float], str], of: str = ""
 ) -> str:
-    """Such as "41% at a and 97% at b, and 60% to 80% at the other 8 sites"."""
-    named = [site for site in named if site in values]
+    """Such as "41% of rows at a, 97% at b, and 60% to 80% at 8 other sites"."""
+    named = [site for site in named if site in values] or [min(values, key=values.__getitem__)]
     ends = [site for site in named if values[site] in (min(values.values()), max(values.values()))]
     shown = list(dict.fromkeys([*named[:1], *ends[:2], *named]))[:_MOST_SITES]
     if len(values) <= max(len(shown) + 1, _MOST_SITES):
@@ -55,6 +55,7 @@ def by_site(
         else:
             rest.append(values[site])
     parts = [f"{figure} at {_some(sites)}" for figure, sites in alike.items()]
+    parts[0] = parts[0].replace(" at ", f" of {of} at ", 1) if of else parts[0]
     parts += [elsewhere(rest, written)] if rest else []
     if len(parts) == len(values):
         return in_words(parts)
@@ -63,7 +64,7 @@ def by_site(
 
 def elsewhere(values: Sequence[float], written: Callable[[float], str]) -> str:
     span = " to ".join(dict.fromkeys([written(min(values)), written(max(values))]))
-    return f"{span} at the other {f'{len(values)} sites' if len(values) > 1 else 'site'}"
+    return f"{span} at {f'{len(values)} other sites' if len(values) > 1 else 'one other site'}"
 
 
 def _some(sites: list[str]) -> str:

@@ -1,9 +1,10 @@
 """From the sites' columns to findings: faults first, then what differs once they are set aside."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
+from fedskew_common.task.fixes import Fix
 from fedskew_server.jobs.explain.common_model import Checked
 from fedskew_server.jobs.explain.findings.columns import missing_question, shift_question
 from fedskew_server.jobs.explain.findings.costs import costs_of
@@ -35,7 +36,8 @@ class Evidence:
     """Sites at which it was not checked."""
 
 
-def examine(columns: list[Column], check: Check) -> Evidence:
+def examine(columns: list[Column], check: Check, applied: Mapping[str, Sequence[Fix]]) -> Evidence:
+    """`applied` are the fixes that each site has made already."""
     label = next(column for column in columns if column.variable.role == "label")
     columns = [column for column in columns if column.at]
     inputs = [column for column in columns if column.variable.role == "column"]
@@ -62,7 +64,10 @@ def examine(columns: list[Column], check: Check) -> Evidence:
     sound = [faults.sound(column) for column in columns]
     modelled = checked is not None
     filled = {column.name: filled_in(column, faults) for column in sound}
-    questions = [missing_question(c, filled[c.name], faults.hints.get(c.name, {})) for c in sound]
+    questions = [
+        missing_question(_unblanked(c, applied), filled[c.name], faults.hints.get(c.name, {}))
+        for c in sound
+    ]
     questions += [shift_question(c, faults.hints.get(c.name, {}), modelled=modelled) for c in sound]
     if checked:
         questions += [outcome_question(checked, differences), *relation_questions(checked)]
@@ -76,6 +81,15 @@ def examine(columns: list[Column], check: Check) -> Evidence:
         warnings=faults.warnings,
         left_out=sorted({c.name for c in inputs} - {c.name for c in usable()}) if checked else [],
         unmodelled=label.at.keys() - at_model if inputs and len(label.at) > 1 else set(),
+    )
+
+
+def _unblanked(column: Column, applied: Mapping[str, Sequence[Fix]]) -> Column:
+    """Without the sites whose own fix makes values missing, as that is known."""
+    return column.apart_from(
+        site
+        for site, fixes in applied.items()
+        if any(fix.missing and fix.column == column.name for fix in fixes)
     )
 
 

@@ -21,6 +21,7 @@ from fedskew_server.jobs.explain.words import by_site, on_scale, percent, roughl
 _CUTS = np.linspace(0.1, 0.9, 5)
 _MOST_LEVELS = 50
 _MOST_HINTS = 2
+_VAGUE = 0.03
 
 _ADVICE = {
     "column": "These may well be other patients. Check that a model holds at each site.",
@@ -66,7 +67,7 @@ def missing_question(
         advice = _SELDOM if shares[named[0]] > 0.5 else _SOMETIMES
         if set(standing.sites) <= set(filled_in):
             named, advice = standing.sites, hints[standing.sites[0]]
-        listed = by_site(shares, [*named, *standing.sites], roughly)
+        listed = by_site(shares, [*named, *standing.sites], roughly, of="rows")
         about = "about " * bool(column.pooled.doubt)
         text = f"{column.name} is missing in {about}{listed}. {advice}"
         return difference("missing", column, standing, text).model_copy(update={"clients": named})
@@ -103,12 +104,20 @@ def shift_question(column: Column, hints: Mapping[str, str], *, modelled: bool) 
             said = f"Its mean is {about}{by_site(means, standing.sites, written)}"
         else:
             aspect = int(sizes[: len(marks)].argmax())
-            mark, exact = marks[aspect], by_level and not about
-            shares = dict(zip(held, (counts[:, aspect] / rows).tolist(), strict=True))
-            shares = {s: x for s, x in shares.items() if s in clear or s in standing.sites}
+            mark, own = marks[aspect], counts[:, aspect]
             which = column.written(mark) if by_level else f"at most {written(mark)}"
-            listed = by_site(shares, standing.sites, percent if exact else roughly)
-            said = f"It is {which} in {'about ' * (not exact)}{listed}"
+            sure = {
+                site: count / n
+                for site, count, n, vague in zip(held, own, rows, doubt, strict=True)
+                if site in clear and vague <= (_VAGUE if by_level else 2 * _VAGUE) * n
+            }
+            said = _shares_in_words(which, sure, standing.sites, exact=by_level and not about)
+            if standing.sites[0] not in sure:
+                often = "more" if own[first] / rows[first] > own.sum() / rows.sum() else "less"
+                said = (
+                    f"It is {which} {often} often at {standing.sites[0]} than elsewhere, though"
+                    f" that site's cells are too small to give a figure{said and '. '}{said}"
+                )
         crude = column.variable.role == "label" and not modelled
         doubts = [hints[site] for site in standing.sites if site in hints][:_MOST_HINTS]
         advice = " ".join(doubts) or (_CRUDE if crude else _ADVICE[column.variable.role])
@@ -116,6 +125,15 @@ def shift_question(column: Column, hints: Mapping[str, str], *, modelled: bool) 
         return difference("outcome_rate" if crude else "shift", column, standing, text)
 
     return Question(list(held), compare, finding)
+
+
+def _shares_in_words(
+    which: str, shares: Mapping[str, float], first: list[str], *, exact: bool
+) -> str:
+    if not shares:
+        return ""
+    listed = by_site(shares, first, percent if exact else roughly, of="values")
+    return f"It is {which} in {'about ' * (not exact)}{listed}"
 
 
 def _of_means(column: Column) -> Comparison:

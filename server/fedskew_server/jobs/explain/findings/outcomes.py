@@ -27,6 +27,7 @@ from fedskew_server.jobs.explain.words import amount, by_site, elsewhere, on_sca
 _UNITS = {"number": 1, "classes": math.pi / math.sqrt(3), "events": math.pi / math.sqrt(6)}
 _MOST_SITES = 3
 _FAR = 10
+_UNLIKE = 9  # Three deviations, over all columns together.
 
 
 @dataclass(frozen=True)
@@ -69,19 +70,30 @@ def outcome_question(checked: Checked, differences: Mapping[str, Mapping[str, fl
         }
         named = [min(gaps, key=gaps.__getitem__), max(gaps, key=gaps.__getitem__), *gaps]
         named = list(dict.fromkeys(named))[: _MOST_SITES + 1]
+        rows = [" of rows" * (checked.family != "number"), *[""] * _MOST_SITES]
         cases = [
-            f"{written(misses[s].observed)} at {s} ({written(misses[s].expected)} expected)"
-            for s in named
+            f"{written(misses[s].observed)}{of} at {s} ({written(misses[s].expected)} expected)"
+            for s, of in zip(named, rows, strict=False)
         ]
         if rest := [own.observed for site, own in misses.items() if site not in named]:
             more = len(gaps) - len(cases)
-            cases.append(elsewhere(rest, written) + f", {more} of which stand out too" * (more > 1))
+            too = f", {more} of which stand out too" * (more > 1)
+            listed = f"{', '.join(cases)}, and {elsewhere(rest, written)}{too}"
+        else:
+            listed = in_words(cases)
+        unlike = [site for site in named if distances[sites.index(site)] > _UNLIKE]
+        doubt = (
+            f" The columns at {in_words(unlike)} are far from the other sites', so what is expected"
+            " there is an extrapolation."
+            if unlike
+            else ""
+        )
         what = "Its mean is"
         if checked.family != "number":
             what = f"It is {label.written(term.levels[outcome])} in"
         text = (
             f"{label.name} differs between the sites by more than their columns explain. {what}"
-            f" {'about ' * bool(label.pooled.doubt)}{in_words(cases)}. Care, patients or the"
+            f" {'about ' * bool(label.pooled.doubt)}{listed}.{doubt} Care, patients or the"
             " way of recording may differ. Give each site its own intercept (`fit --by-site`)."
         )
         others, _ = rest_of(values, errors, np.ones(len(sites), bool))

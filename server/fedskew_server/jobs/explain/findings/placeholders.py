@@ -102,7 +102,8 @@ def _reason(code: float, spread: Spread, elsewhere: Spread) -> str | None:
     if code < 0 <= min(own.points[0][0], elsewhere.points[0][0]) and own.sd:
         return "while no other value is seen to be negative"
     heap = max([*own.named.values(), 2 * _UNSEEN])
-    if low < code < high and len(own.runs) > 1 and spread.named[code] > 3 * heap:
+    # People round, so heaps in the middle are common. In a tail there are none.
+    if len(own.runs) > 1 and spread.named[code] > (3 if low < code < high else 1) * heap:
         return "far more often than any other, while other sites seldom have that value"
     return None
 

@@ -29,6 +29,8 @@ _CONVINCING = 9
 _SUPPORTED = math.log(10)
 _FITS = 1e-3
 _MOST_LEVELS = 6
+# The common model has bent toward a swapped site's rows, so its contrasts there come out smaller.
+_BENT = 0.2
 
 
 @dataclass(frozen=True)
@@ -129,7 +131,8 @@ def _swaps(
     for site in sorted(sites):
         if not any(_turned(contrasts, site) for contrasts in evidence):
             continue
-        (shares, *relations) = (_misfits(contrasts, site, sites) for contrasts in evidence)
+        shares = _misfits(evidence[0], site, sites)
+        relations = [_misfits(contrasts, site, sites, _BENT) for contrasts in evidence[1:]]
         if shares is None:
             continue
         found = [shares, *filter(None, relations)]
@@ -145,7 +148,9 @@ def _turned(contrasts: Contrasts, site: str) -> bool:
     return abs(value) > error and any(value * other < 0 for other, _ in contrasts.values())
 
 
-def _misfits(contrasts: Contrasts, site: str, sites: set[str]) -> tuple[float, float] | None:
+def _misfits(
+    contrasts: Contrasts, site: str, sites: set[str], leeway: float = 0
+) -> tuple[float, float] | None:
     """The squared z of the site's contrast from the others', as it is and turned over."""
     others = [found for other, found in contrasts.items() if other != site and other in sites]
     if site not in contrasts or not others:
@@ -158,7 +163,7 @@ def _misfits(contrasts: Contrasts, site: str, sites: set[str]) -> tuple[float, f
     variety = max(float(np.var(values, ddof=1) - np.mean(errors**2)), 0) if len(values) > 1 else 0
     weights = 1 / (errors**2 + variety)
     usual, (value, error) = np.average(values, weights=weights), contrasts[site]
-    variance = error**2 + variety + 1 / weights.sum()
+    variance = error**2 + variety + 1 / weights.sum() + (leeway * usual) ** 2
     return (value - usual) ** 2 / variance, (value + usual) ** 2 / variance
 
 

@@ -129,7 +129,8 @@ def _judge(
         f"{column.name} at {site} is mostly between {low} and {high}, and elsewhere between"
         f" {usual_low} and {usual_high}. It is probably in other units: {best} brings it in line"
     )
-    text += f", and so would {known[1]}" if len(known) > 1 else ""
+    rivals = [other for other in known[1:] if best.names or not other.names]
+    text += f", and so would {rivals[0]}" if rivals else ""
     text += "." if known else ", though that is no factor that fedskew knows."
     text += " Ask the site for its unit, and convert it."
     text += " As many sites are on either side, so the others may be the ones to convert." * tied
