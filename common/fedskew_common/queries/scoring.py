@@ -1,7 +1,7 @@
 """Scoring a saved model of any family at a site. `fedskew_server.jobs.scoring` asks it."""
 
 from collections.abc import Callable
-from typing import Literal
+from typing import ClassVar, Literal
 
 from pydantic import Field
 
@@ -26,7 +26,7 @@ Rows = Literal["test", "validation", "all"]
 class AboutModel(JobQuery):
     """The model is the card with the array record "model". The card's scaling applies."""
 
-    jobs = ("train", "evaluate", "fit")
+    jobs: ClassVar[tuple[str, ...]] = ("train", "evaluate", "fit")
 
     card: ModelCard
     kept: Word | None = None

@@ -52,7 +52,7 @@ class Bins:
         """Raises ValueError unless they are bins for this task."""
         cuts, counts = (arrays.get(name, np.zeros(())) for name in ("cuts", "counts"))
         if (
-            (cuts.ndim, cuts.dtype, counts.dtype) != (1, np.float32, np.int32)
+            (cuts.ndim, cuts.dtype, counts.dtype) != (1, np.dtype("float32"), np.dtype("int32"))
             or counts.shape != (task.numeric_features,)
             or not ((counts >= 0) & (counts < MAX_BINS)).all()
             or counts.sum() != len(cuts)
@@ -69,7 +69,7 @@ class Bins:
 
     @cached_property
     def sizes(self) -> Integers:
-        return np.array([*(len(cuts) + 1 for cuts in self.cuts), *self.categories]) + 1
+        return np.array([*(len(cuts) + 2 for cuts in self.cuts), *(n + 1 for n in self.categories)])
 
     @cached_property
     def starts(self) -> Integers:

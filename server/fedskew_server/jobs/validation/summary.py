@@ -134,7 +134,7 @@ def _bounded(score: Score, values: Floats) -> Floats:
     if math.isfinite(score.low) and math.isfinite(score.high):
         return np.asarray(score.low + expit(values) * (score.high - score.low))
     if math.isfinite(score.high):
-        return score.high - np.exp(-values.clip(-200))
+        return np.asarray(score.high - np.exp(-values.clip(-200)))
     return score.low + np.exp(values.clip(max=200)) if math.isfinite(score.low) else values
 
 
