@@ -203,3 +203,14 @@ def test_names_stay_text_in_the_spreadsheet(tmp_path):
     frames = {s: f.rename(columns={"age": "=1+1"}) for s, f in hospitals().items()}
     table = explanation_files(explained(frames, tmp_path))["table1.csv"]
     assert "'=1+1, mean (SD)" in table
+
+
+def test_a_value_that_most_sites_withhold_does_not_set_the_one_that_names_it_apart(tmp_path):
+    def vessels(threes):
+        return [0] * (35 - threes) + [1] * 15 + [2] * 10 + [3] * threes + [None] * 240
+
+    frames = {
+        name: patients(seed).assign(vessels=vessels(9 if name == "a" else 4))
+        for seed, name in enumerate("abcdef")
+    }
+    assert explained(frames, tmp_path).findings == []

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from fedskew_server.jobs.explain.figures import forest, overlay, site_map, survival_curves
+from fedskew_server.jobs.explain.figures import forest, overlay, site_map, stacked, survival_curves
 from fedskew_server.jobs.explain.result import ExplainResult, Finding
 from fedskew_server.jobs.explain.tables import LEGEND, findings_table, table_one
 from fedskew_server.pages.blocks import Block, Section, Text
@@ -121,13 +121,9 @@ def _distributions(result: ExplainResult) -> list[Block]:
     for name in dict.fromkeys([*(f.column for f in result.findings), *result.columns]):
         if histogram := (column := result.columns[name]).histogram:
             first = [site for f in result.findings if f.column == name for site in f.clients]
+            by_level = column.categories or len(histogram.labels) < 4
             figures.append(
-                overlay(
-                    name,
-                    histogram,
-                    first,
-                    bars=bool(column.categories) or len(histogram.labels) < 4,
-                )
+                stacked(name, histogram) if by_level else overlay(name, histogram, first)
             )
     if result.survival:
         figures.insert(0, survival_curves(result.survival, list(result.columns)[-1]))

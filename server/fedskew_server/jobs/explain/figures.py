@@ -57,37 +57,48 @@ def site_map(result: ExplainResult) -> Figure:
     return Figure(table, [trace], layout, note, 200 + min(36 * len(sites), 460))
 
 
-def overlay(name: str, histogram: Histogram, first: list[str], *, bars: bool) -> Figure:
+def overlay(name: str, histogram: Histogram, first: list[str]) -> Figure:
     """The sites in `first` get the colours, and any beyond them are grey."""
-    sites = list(
-        dict.fromkeys([*(s for s in first if s in histogram.by_client), *histogram.by_client])
-    )
-    bars = bars and len(sites) <= len(COLOURS)
-    traces: list[dict[str, Any]] = [
+    sites = dict.fromkeys([*(s for s in first if s in histogram.by_client), *histogram.by_client])
+    traces = [
         {
+            "type": "scatter",
+            "mode": "lines",
             "name": plain(site),
             "x": list(map(plain, histogram.labels)),
             "y": histogram.by_client[site],
             "showlegend": at < len(COLOURS),
+            "line": {"color": COLOURS[at]} if at < len(COLOURS) else _GREY,
         }
-        | (
-            {"type": "bar", "marker": {"color": COLOURS[at]}}
-            if bars
-            else {
-                "type": "scatter",
-                "mode": "lines",
-                "line": {"color": COLOURS[at]} if at < len(COLOURS) else _GREY,
-            }
-        )
         for at, site in enumerate(sites)
     ]
-    layout = {
-        "xaxis": axis(plain(name), type="category"),
-        "yaxis": axis("Share of the site's values", tickformat=".0%", rangemode="tozero"),
-    }
-    rows = [[site, *histogram.by_client[site]] for site in sites]
+    return _shares(name, histogram, traces, {"xaxis": axis(plain(name), type="category")})
+
+
+def stacked(name: str, histogram: Histogram) -> Figure:
+    """A bar for each site, cut by category."""
+    sites = sorted(histogram.by_client, key=histogram.by_client.__getitem__)
+    traces = [
+        {
+            "type": "bar",
+            "name": plain(label),
+            "x": list(map(plain, sites)),
+            "y": [histogram.by_client[site][at] for site in sites],
+            "marker": {"color": COLOURS[at % len(COLOURS)]},
+        }
+        for at, label in enumerate(histogram.labels)
+    ]
+    x_axis = axis("Site", type="category", showticklabels=len(sites) <= MOST_LABELS)
+    return _shares(name, histogram, traces, {"xaxis": x_axis, "barmode": "stack"})
+
+
+def _shares(
+    name: str, histogram: Histogram, traces: list[dict[str, Any]], layout: dict[str, Any]
+) -> Figure:
+    y_axis = axis("Share of the site's values", tickformat=".0%", rangemode="tozero")
+    rows = [[site, *shares] for site, shares in histogram.by_client.items()]
     table = Table(f"{name} by site", ["Site", *histogram.labels], rows, ".0%")
-    return Figure(table, traces, layout, "Estimated from the sites' profiles.")
+    return Figure(table, traces, layout | {"yaxis": y_axis}, "Estimated from the sites' profiles.")
 
 
 def forest(found: Forest) -> Figure:

@@ -24,7 +24,7 @@ _MOST_HINTS = 2
 _VAGUE = 0.03
 
 _ADVICE = {
-    "column": "These may well be other patients. Check that a model holds at each site.",
+    "column": "Patients or practice may well differ. Check that a model holds at each site.",
     "trait": "Ask whether the sites take or prepare their images in other ways.",
     "time": "Compare the sites at a time that all of them reach.",
     "label": "The columns may account for that.",

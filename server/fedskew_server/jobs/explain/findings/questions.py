@@ -88,8 +88,10 @@ def of_shares(counts: Floats, rows: Floats, doubt: Floats, inflation: Floats) ->
     def compare(among: Mask) -> tuple[Floats, Floats]:
         rest = rows[among].sum() - rows
         own, others = counts / rows, ((counts[among].sum(axis=0) - counts) / rest).clip(0, 1)
-        slack = doubt / rows + (doubt[among].sum() - doubt) / rest / 2
-        own = others + np.sign(own - others) * np.maximum(np.abs(own - others) - slack, 0)
+        # Each side is moved toward the other, as far as its withheld rows could take it.
+        theirs = (doubt[among].sum() - doubt) / rest
+        others = others + np.clip(own - others, -theirs, theirs)
+        own = own + np.clip(others - own, -doubt / rows, doubt / rows)
         sizes = 2 * np.abs(np.arcsin(np.sqrt(own.clip(0, 1))) - np.arcsin(np.sqrt(others)))
         return _likelihood_ratio(own, rows / inflation, others, rest / inflation), sizes
 
