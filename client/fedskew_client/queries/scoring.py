@@ -9,13 +9,14 @@ from fedskew_client.learners.applied import Applied, apply_model
 from fedskew_client.learners.base import Records
 from fedskew_client.queries.base import Responder
 from fedskew_client.queries.models import trimmed_scores
+from fedskew_client.queries.subgroups import Categorised
 from fedskew_client.refusal import Refusal
 from fedskew_client.site import PartName
 from fedskew_common.base.schema import Schema
 from fedskew_common.queries.scoring import Periods, ScoreModel, SumHazard
-from fedskew_common.stats.arrays import Integers, Mask
 from fedskew_common.stats.errors import effective_groups
 from fedskew_common.stats.hazard import periods_of
+from fedskew_common.stats.risk_bins import cells_for_each
 from fedskew_common.task.assessment import Assessment, Focus
 from fedskew_common.task.fitting import breakdown_problem, categories_of
 from fedskew_common.task.scores import Scores
@@ -38,7 +39,7 @@ class ScoringModel(Responder[ScoreModel]):
             raise Refusal("too few of its rows have a value in each of the model's columns")
         focus = Focus(request.card.positive, request.threshold, self.policy.least_values)
         whole = self._assessed(request, rows, focus)
-        return whole.model_copy(update={"subgroups": self._subgroups(request, rows, focus)}), {}
+        return self._broken_down(whole, request, rows, focus), {}
 
     def trim(self, reply: Scores) -> Schema:
         trimmed = trimmed_scores(reply, self.site.shard.task.labels, self.policy)
@@ -66,40 +67,31 @@ class ScoringModel(Responder[ScoreModel]):
             return Assessment(**scores.model_dump() | more | {"errors": errors})
         return scores.model_copy(update=more)
 
-    def _subgroups(self, request: ScoreModel, rows: Applied, focus: Focus) -> dict[str, Assessment]:
-        if not request.by or rows.categories is None:
-            return {}
+    def _broken_down(
+        self, whole: Assessment, request: ScoreModel, rows: Applied, focus: Focus
+    ) -> Assessment:
+        if not request.by or (codes := rows.categories) is None:
+            return whole
         names, target = categories_of(self.site.shard.task, request.by), request.card.task.labels
-        codes = np.where(rows.categories < 0, len(names), rows.categories)
-        shown = _large_enough(codes, target.counted(rows.y), len(names), focus.min_cell)
-        # One category's small count of right answers would follow from the others' and the total.
-        sides = target.counted(rows.y, rows.outputs, focus)
-        exact = _large_enough(codes, sides, len(names), focus.min_cell)[shown].all()
-        focus = replace(focus, rates=bool(exact))
-        return {
-            names[code]: self._assessed(request, rows.only(codes == code), focus)
-            for code in np.flatnonzero(shown)
+        table = Categorised(codes, rows.groups, focus.min_cell)
+        shown = table.large_enough(target.counted(rows.y), np.unique(codes[codes >= 0]).tolist())
+        exact = table.large_enough(target.counted(rows.y, rows.outputs, focus), shown)
+        focus = replace(focus, most_cells=cells_for_each(len(shown) + 1))
+        parts = {
+            names[code]: target.of_category(
+                self._assessed(request, rows.only(codes == code), focus), code in exact
+            )
+            for code in shown
         }
-
-
-def _large_enough(codes: Integers, kinds: Integers, categories: int, min_cell: int) -> Mask:
-    """The categories to report. No kind of row is rare in one, nor in all the others together.
-
-    The code `categories` stands for a missing value, which is never reported.
-    """
-    table = np.zeros((categories + 1, kinds.max() + 1), np.int64)
-    np.add.at(table, (codes, kinds), 1)
-
-    def small(counts: Integers) -> Mask:
-        return np.asarray(((counts > 0) & (counts < min_cell)).any(axis=-1))
-
-    shown = table.any(axis=1) & ~small(table)
-    shown[categories] = False
-    for code in np.argsort(table.sum(axis=1), kind="stable"):
-        if not small(table[~shown].sum(axis=0)):
-            break
-        shown[code] = False
-    return shown[:categories]
+        whole = whole.model_copy(update={"subgroups": parts})
+        if not (whole.cells and parts):
+            return whole
+        # Two sets of cells over the same rows could differ by one row, and so give its risk away.
+        rest = ~np.isin(codes, shown)
+        others = [self._assessed(request, rows.only(rest), focus)] if rest.any() else []
+        sides = zip(*(part.cells or () for part in (*parts.values(), *others)), strict=True)
+        cells = tuple([cell for own in side for cell in own] for side in sides)
+        return whole.model_copy(update={"cells": cells})
 
 
 class SummingHazard(Responder[SumHazard]):

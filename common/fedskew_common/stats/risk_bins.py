@@ -15,13 +15,15 @@ from fedskew_common.base.schema import Count
 from fedskew_common.stats.arrays import Floats
 
 MOST_CELLS = 200
+_MOST_TOGETHER = 1000
+"""Of one class at a site, where each category of a column has cells of its own."""
 BINS = 1000
 _BOLDEST = 1e6
 
 _Logit = Annotated[float, Field(ge=-_BOLDEST, le=_BOLDEST)]
 Cell = tuple[Count, _Logit, Annotated[_Logit, Field(ge=0)]]
 """Rows, and the mean and deviation of their logits."""
-Cells = Annotated[list[Cell], Field(max_length=MOST_CELLS)]
+Cells = Annotated[list[Cell], Field(max_length=_MOST_TOGETHER)]
 
 # Narrow near even odds, and still fine enough for rare outcomes and for bold models.
 _GRID = np.sinh(np.linspace(-4.5, 4.5, BINS + 1))
@@ -33,11 +35,15 @@ def bounded(logit: Floats) -> Floats:
     return np.clip(logit, -_BOLDEST / 2, _BOLDEST / 2)
 
 
-def cells_of(logit: Floats, min_cell: int) -> list[Cell]:
+def cells_for_each(parts: int) -> int:
+    return min(MOST_CELLS, _MOST_TOGETHER // parts)
+
+
+def cells_of(logit: Floats, min_cell: int, most: int = MOST_CELLS) -> list[Cell]:
     """`logit` is empty, or has at least `min_cell` values."""
     if not len(logit):
         return []
-    parts = np.array_split(np.sort(logit), min(len(logit) // min_cell, MOST_CELLS))
+    parts = np.array_split(np.sort(logit), min(len(logit) // min_cell, most))
     return [(len(part), float(part.mean()), float(part.std())) for part in parts]
 
 

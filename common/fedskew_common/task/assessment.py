@@ -1,12 +1,13 @@
 """A model's scores at one site, with all that intervals, curves and breakdowns need."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Annotated
 
 from pydantic import Field
 
 from fedskew_common.base.schema import Word, added
-from fedskew_common.stats.risk_bins import Cells
+from fedskew_common.stats.risk_bins import MOST_CELLS, Cells
 from fedskew_common.task.scores import Scores
 
 
@@ -17,8 +18,7 @@ class Focus:
     positive: str | None = None
     threshold: float = 0.5
     min_cell: int = 1
-    rates: bool = True
-    """Whether sensitivity and specificity may be given."""
+    most_cells: int = MOST_CELLS
 
 
 class Assessment(Scores):
@@ -37,6 +37,11 @@ class Assessment(Scores):
     """The other class's rows by predicted risk, and the positive class's."""
     subgroups: dict[Annotated[str, Field(max_length=200)], "Assessment"] = added({})
     """By category, where a breakdown was asked for. Small ones are left out."""
+
+    def without(self, scores: Collection[str]) -> "Assessment":
+        """Nor with what else it says of those scores."""
+        left_out = {"errors": set(scores), "design_effects": set(scores)}
+        return Assessment(**self.model_dump(exclude=dict.fromkeys(scores, True) | left_out))
 
     def plain(self) -> Scores:
         """Only the scores and their errors, as a result shows them."""

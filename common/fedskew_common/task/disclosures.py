@@ -78,7 +78,7 @@ SCORE_COUNTS = Disclosure(
 SUBGROUP_SCORES = Disclosure(
     "subgroup_scores",
     "A model's scores, as far as the other disclosures allow, within each category of one column."
-    " A category with fewer than `min_cell` rows, or so few of either outcome, is left out",
+    " A category with fewer than `min_cell` patients, or so few of either outcome, is left out",
 )
 HISTOGRAMS = Disclosure(
     "histograms",

@@ -245,6 +245,18 @@ class Target(ABC):
     def has_details(self, scores: Assessment) -> bool:
         return True
 
+    def of_category(self, scores: Assessment, exact: bool) -> Assessment:
+        """What may leave of one category's scores. `exact` says that no `counted` kind is rare."""
+        return scores
+
+    def completed(self, scores: Assessment) -> Assessment | None:
+        """With an estimate of a main score that `of_category` took out; None if there is none."""
+        return scores
+
+    def possible_scores(self) -> dict[str, Score]:
+        """Those of `scores` and `detail_scores` that this task can have."""
+        return {score.name: score for score in (*self.scores, *self.detail_scores)}
+
     def units_behind(self, score: Score, scores: Assessment) -> float:
         """How many independent rows a score rests on."""
         return scores.units or scores.rows
@@ -282,7 +294,7 @@ class Target(ABC):
     def counted(
         self, y: Labels, outputs: Floats | None = None, focus: Focus | None = None
     ) -> Integers:
-        """Each row's kind, where scores tell the kinds' counts; with `outputs`, at a threshold."""
+        """Each row's kind, where scores tell the kinds' counts; with `outputs`, by its answer."""
         return np.zeros(len(y), np.int64)
 
     def no_scores(self, rows: int) -> Scores:

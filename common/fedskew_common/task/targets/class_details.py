@@ -55,7 +55,9 @@ def with_risks(
     """With the scores of the predicted risks. Neither class has too few rows to tell of."""
     log_odds, values = bounded(log_odds), scores.model_dump()
     found = {"auroc": risks.auroc(event, log_odds)} | _risk_scores(event, log_odds, focus)
-    values["cells"] = [cells_of(log_odds[rows], focus.min_cell) for rows in (~event, event)]
+    values["cells"] = [
+        cells_of(log_odds[rows], focus.min_cell, focus.most_cells) for rows in (~event, event)
+    ]
     errors, effects = dict(scores.errors), {}
     for name, score in found.items():
         if score:
@@ -64,6 +66,11 @@ def with_risks(
             if groups is not None and (by_row := error_of_sum(score.influence, None)):
                 effects[name] = (errors[name] / by_row) ** 2
     return Assessment(**values | {"errors": errors, "design_effects": effects})
+
+
+def risk_bands(log_odds: Floats, focus: Focus) -> Integers:
+    """From 0 to 3. Rates count the rows either side of the threshold, and accuracy of even odds."""
+    return np.asarray(2 * (log_odds >= scipy.special.logit(focus.threshold)) + (log_odds > 0))
 
 
 def _risk_scores(event: Mask, log_odds: Floats, focus: Focus) -> dict[str, risks.Influenced | None]:
@@ -79,8 +86,7 @@ def _risk_scores(event: Mask, log_odds: Floats, focus: Focus) -> dict[str, risks
         SLOPE.name: risks.calibration_slope(event, log_odds),
     }
     for score, among in ((SENSITIVITY, event), (SPECIFICITY, ~event)):
-        small = too_small(np.bincount(right[among], minlength=2), focus.min_cell).any()
-        if focus.rates and not small:
+        if not too_small(np.bincount(risk_bands(log_odds[among], focus)), focus.min_cell).any():
             found[score.name] = risks.mean_of(right.astype(np.float64), among)
     return found
 

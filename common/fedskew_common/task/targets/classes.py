@@ -14,6 +14,7 @@ from fedskew_common.queries.training import LocalTraining
 from fedskew_common.stats.arrays import Floats, Integers, Mask
 from fedskew_common.stats.calibration import class_offsets
 from fedskew_common.stats.errors import agreement_within, error_of_mean, error_of_sum
+from fedskew_common.stats.risk_bins import rows_below
 from fedskew_common.stats.scaling import ColumnSums, Scaling
 from fedskew_common.stats.skew.accuracies.comparison import Accuracies
 from fedskew_common.stats.skew.accuracies.evidence import Evidence, Reported
@@ -33,9 +34,12 @@ from fedskew_common.task.targets.class_details import (
     OBSERVED,
     POOLED_AUROC,
     RISK_SCORES,
+    SENSITIVITY,
     SLOPE,
+    SPECIFICITY,
     answer_influences,
     approximate_errors,
+    risk_bands,
     with_risks,
 )
 from fedskew_common.task.targets.class_labels import (
@@ -85,7 +89,7 @@ class Classes(Target):
     scores_show_labels = False
     travels_to_all_rows = False
     details_disclose = SCORE_COUNTS
-    details_give = "exact intervals, and with two classes the curves and the scores of risks"
+    details_give = "exact standard errors, and with two classes the curves and the scores of risks"
 
     def check(self) -> None:
         task = self.task
@@ -225,10 +229,12 @@ class Classes(Target):
             -scipy.special.log_softmax(outputs, axis=1)[np.arange(len(y)), y].mean(), 0, 1e39
         )
         scores = Assessment(**self.score(y, outputs, groups, scaling).model_dump() | {"loss": loss})
-        if focus is None or (self.width == 2 and too_small(np.bincount(y), focus.min_cell).any()):
+        if focus is None:
             return scores
         predicted = outputs.argmax(axis=1)
         errors = {"accuracy": error_of_mean((predicted == y).astype(np.float64), groups)}
+        if too_small(np.bincount(y), focus.min_cell).any():
+            return scores.model_copy(update={"errors": errors})
         for name, influence in answer_influences(y, predicted).items():
             errors[name] = error_of_sum(influence, groups)
         scores = scores.model_copy(update={"errors": errors})
@@ -237,7 +243,26 @@ class Classes(Target):
         return with_risks(scores, *self._risks(y, outputs, focus), groups, focus)
 
     def has_details(self, scores: Assessment) -> bool:
-        return bool(scores.errors)
+        return len(scores.errors) > 1
+
+    def of_category(self, scores: Assessment, exact: bool) -> Assessment:
+        """Balanced accuracy, F1 and kappa never go, as they could be solved for small counts."""
+        counting = [] if exact else [ACCURACY.name, SENSITIVITY.name, SPECIFICITY.name]
+        return scores.without(["balanced_accuracy", "f1", KAPPA.name, *counting])
+
+    def possible_scores(self) -> dict[str, Score]:
+        if self.width == 2:
+            return super().possible_scores()
+        return {score.name: score for score in self.scores if score.name != "auroc"}
+
+    def completed(self, scores: Assessment) -> Assessment | None:
+        if scores.accuracy is not None:
+            return scores
+        if not scores.cells:
+            return None
+        cleared, missed = (rows_below(side, np.zeros(1))[0] for side in scores.cells)
+        right = cleared + sum(cell[0] for cell in scores.cells[1]) - missed
+        return scores.model_copy(update={"accuracy": float(np.clip(right / scores.rows, 0, 1))})
 
     def units_behind(self, score: Score, scores: Assessment) -> float:
         """All but accuracy are as unsure as the rarest class leaves them."""
@@ -276,13 +301,12 @@ class Classes(Target):
     def counted(
         self, y: Labels, outputs: Floats | None = None, focus: Focus | None = None
     ) -> Integers:
-        if self.width != 2:
-            return super().counted(y)
         if outputs is None or focus is None:
-            return y
-        return np.asarray(
-            2 * y + (self._risks(y, outputs, focus)[1] >= scipy.special.logit(focus.threshold))
-        )
+            return y if self.width == 2 else super().counted(y)
+        right = outputs.argmax(axis=1) == y
+        if self.width != 2:
+            return right.astype(np.int64)
+        return np.asarray(8 * y + 4 * right + risk_bands(self._risks(y, outputs, focus)[1], focus))
 
     def with_errors(self, scores: Scores, site: Sample) -> Scores:
         """The exact errors of most scores would give the site's class counts away."""

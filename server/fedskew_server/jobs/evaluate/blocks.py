@@ -1,11 +1,10 @@
 """An evaluation as blocks."""
 
-from fedskew_common.base.errors import JobError
 from fedskew_common.task.scores import Score
 from fedskew_common.task.targets import find_target
 from fedskew_common.task.targets.base import Target
 from fedskew_server.jobs.evaluate.result import EvaluateResult
-from fedskew_server.jobs.scoring.blocks import scoring_sections, shown
+from fedskew_server.jobs.scoring.blocks import heading_of, scoring_sections, shown
 from fedskew_server.jobs.train.blocks import baseline_texts
 from fedskew_server.pages.blocks import Section, Table, Text
 
@@ -13,28 +12,30 @@ _BESIDE = ("auroc", "observed", "expected", "calibration_slope", "rmse", "r2")
 """The scores that a client's row has room for."""
 
 
-def leading_score(target: type[Target], wish: str | None) -> Score:
-    scores = {score.name: score for score in (*target.scores, *target.detail_scores)}
-    if wish and wish not in scores:
-        raise JobError(
-            f"The target {target.name} has no score {wish}. Name one of {', '.join(scores)}."
-        )
-    return scores[wish] if wish else target.scores[0]
-
-
 def evaluation_sections(result: EvaluateResult) -> list[Section]:
     target, spec = find_target(result.target), result.settings
-    leading, clients = leading_score(target, spec.score), len(result.by_client)
-    interval, value = result.intervals.get(leading.name), leading.of(result)
-    found = shown(leading, interval) if interval else leading.show(value)
-    rows = f"{result.rows:,} {'test rows' if spec.rows == 'test' else 'rows'}"
-    where = f"{rows} at {clients} client{'s' * (clients > 1)}"
-    lead = f"{leading.heading} {found} for the model {result.model}, on {where}."
-    if value is None:
-        lead = f"No client could give the {leading.title} of the model {result.model}, on {where}."
-    headline = Section("Evaluation", [Text(lead, "lead"), *baseline_texts(target, result.baseline)])
+    known = (*target.scores, *target.detail_scores)
+    leading = next((score for score in known if score.name == spec.score), known[0])
+    lead = Text(_lead(target, result, leading), "lead")
+    headline = Section("Evaluation", [lead, *baseline_texts(target, result.baseline)])
     scores = scoring_sections(target, result, spec, leading)
     return [headline, *scores, Section("Clients", [_clients(target, result, leading)])]
+
+
+def _lead(target: type[Target], result: EvaluateResult, score: Score) -> str:
+    """It counts only the rows and clients that gave this score."""
+    if (value := score.of(result)) is None:
+        return f"No client could give the {score.title} of the model {result.model}."
+    sites = [site for site, _ in score.given(result.by_client.values())]
+    if score in target.detail_scores and result.curves:
+        sites = [result.by_client[name] for name in result.curves.clients]
+    interval, spec = result.intervals.get(score.name), result.settings
+    rows = f"{sum(site.rows for site in sites):,} {'test rows' if spec.rows == 'test' else 'rows'}"
+    return (
+        f"{heading_of(score, result, spec)}:"
+        f" {shown(score, interval) if interval else score.show(value)} for the model"
+        f" {result.model}, on {rows} at {len(sites)} client{'s' * (len(sites) > 1)}."
+    )
 
 
 def _clients(target: type[Target], result: EvaluateResult, leading: Score) -> Table:

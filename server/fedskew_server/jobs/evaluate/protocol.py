@@ -8,11 +8,11 @@ from fedskew_common.task.scores import Scores
 from fedskew_common.task.targets import TARGETS
 from fedskew_server.federation.enrolment import enrol_to_fit
 from fedskew_server.federation.federation import Federation
-from fedskew_server.jobs.evaluate.blocks import leading_score
 from fedskew_server.jobs.evaluate.result import EvaluateResult
 from fedskew_server.jobs.evaluate.spec import EvaluateSpec
 from fedskew_server.jobs.protocol import Assignment, Outcome, Steps, enrolled
 from fedskew_server.jobs.scoring import score_model
+from fedskew_server.jobs.scoring.checks import check_threshold, named_score
 from fedskew_server.jobs.scoring.summary import summarise
 from fedskew_server.jobs.train.baseline import against_baseline
 
@@ -24,7 +24,8 @@ def evaluate(federation: Federation, spec: EvaluateSpec, assignment: Assignment)
     if not (assignment.start and (card := assignment.start.card)):
         raise JobError("These weights have no task. Give a model that fedskew saved.")
     target = card.task.labels
-    leading_score(type(target), spec.score)
+    named_score(target.possible_scores(), spec.score or target.scores[0].name)
+    check_threshold(target, spec)
     settled = spec.model_copy(update={"positive": target.positive(spec.positive or card.positive)})
     model = SavedModel(
         assignment.start.weights, card.model_copy(update={"positive": settled.positive})
@@ -34,7 +35,10 @@ def evaluate(federation: Federation, spec: EvaluateSpec, assignment: Assignment)
     scoring = partial(score_model, part=spec.rows, threshold=spec.threshold, by=spec.by)
     scored = federation.insist(partial(scoring, federation, roster, model))
     by_client = {name: site.plain() for name, site in scored.by_client.items()}
-    baseline, no_better = against_baseline(federation, roster, by_client, spec.rows, _ADVICE)
+    summary = summarise(target, roster.samples(), scored, settled)
+    baseline, no_better = against_baseline(
+        federation, roster, by_client, summary, spec.rows, _ADVICE
+    )
     main, fields = target.scores[0], roster.result_fields(assignment.job, federation)
     warnings = [*no_better, *fields["warnings"], *_seen_before(card, spec)]
     if unscored := [name for name, scores in by_client.items() if main.of(scores) is None]:
@@ -46,7 +50,7 @@ def evaluate(federation: Federation, spec: EvaluateSpec, assignment: Assignment)
     result = EvaluateResult(
         **fields | {"model": card.model, "warnings": warnings},
         **target.pooled(by_client.values()),
-        **dict(summarise(target, roster.samples(), scored, settled)),
+        **dict(summary),
         rows=sum(scores.rows for scores in by_client.values()),
         by_client={name: Scores(**nothing | s.model_dump()) for name, s in by_client.items()},
         unscored=unscored,

@@ -108,8 +108,11 @@ def _check(request: ScoreModel, site: Enrolled, reply: Assessment) -> None:
         raise ValueError("it holds a breakdown that was not asked for")
     if sum(part.rows for part in reply.subgroups.values()) > reply.rows:
         raise ValueError("its categories have more rows than it has")
+    target = request.card.task.labels
+    target.check_scores(reply)
     for scores in (reply, *reply.subgroups.values()):
-        request.card.task.labels.check_scores(scores)
+        for score in (*target.scores, *target.detail_scores):
+            score.check(scores)
         if (scores.units or 1) > scores.rows * (1 + 1e-9):
             raise ValueError("it claims more groups than rows")
         if scores.cells and sum(cell[0] for side in scores.cells for cell in side) != scores.rows:

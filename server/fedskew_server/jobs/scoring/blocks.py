@@ -15,6 +15,7 @@ from fedskew_server.pages.blocks import COLOURS, Block, Figure, Section, Table, 
 from fedskew_server.pages.charts import forest_plot
 
 _DIAGONAL = {"type": "line", "x0": 0, "y0": 0, "x1": 1, "y1": 1, "line": {"dash": "dot"}}
+_SIDE_BY_SIDE = 3
 
 
 def shown(score: Score, interval: Interval | None) -> str:
@@ -29,22 +30,19 @@ def scoring_sections(
     target: type[Target], result: Scoring, spec: ScoringSpec, leading: Score
 ) -> list[Section]:
     """`leading` is the score that is drawn for each client."""
+    notes = [Text(note, "note") for note in result.skipped]
     if not result.intervals:
-        return [Section("Scores", [Text(note, "note") for note in result.skipped])] * bool(
-            result.skipped
-        )
+        return [Section("Scores", [*notes])] if notes else []
     scores = [s for s in (*target.scores, *target.detail_scores) if s.name in result.intervals]
-    rows = [[_heading(s, result, spec), shown(s, result.intervals[s.name])] for s in scores]
+    rows = [[heading_of(s, result, spec), shown(s, result.intervals[s.name])] for s in scores]
     blocks: list[Block] = [Table("Over all clients", ["Score", "Value (95% interval)"], rows)]
     if curves := result.curves:
         blocks += [*_about_risks(result, curves), *_roc(curves), _calibration(curves)]
-    if result.breakdown:
-        blocks.append(_breakdown(scores, result, spec))
-    blocks += [*_by_client(leading, result), *(Text(note, "note") for note in result.skipped)]
+    blocks += [*_breakdown(scores, result, spec), *_by_client(leading, result), *notes]
     return [Section("Scores", blocks)]
 
 
-def _heading(score: Score, result: Scoring, spec: ScoringSpec) -> str:
+def heading_of(score: Score, result: Scoring, spec: ScoringSpec) -> str:
     if score.name in ("sensitivity", "specificity"):
         return f"{score.heading} at a risk of {spec.threshold:g}"
     if score.name == "auroc" and len(result.intervals_by_client) > 1:
@@ -65,6 +63,9 @@ def _about_risks(result: Scoring, curves: Curves) -> list[Block]:
     elif slope and slope.low > 1:
         text += " Its risks vary too little: the calibration slope is over 1."
     blocks: list[Block] = [Text(text)]
+    if others := [name for name in result.intervals_by_client if name not in curves.clients]:
+        note = f"The pooled AUROC, the scores under it and the curves leave out {in_words(others)}."
+        blocks.append(Text(note, "note"))
     if curves.estimated:
         note = (
             f"At {in_words(curves.estimated)}, a count of right or wrong answers was too small to"
@@ -113,14 +114,19 @@ def _calibration(curves: Curves) -> Figure:
     return Figure(Table("Calibration curve", header, rows), [trace], _square(*header[:2]), note)
 
 
-def _breakdown(scores: list[Score], result: Scoring, spec: ScoringSpec) -> Table:
-    parts = result.breakdown.values()
-    rows = [["Rows", *(f"{part.rows:,}" for part in parts)]]
-    rows += [
-        [_heading(score, result, spec), *(shown(score, p.intervals.get(score.name)) for p in parts)]
-        for score in scores
-    ]
-    return Table(f"By {spec.by}, with 95% intervals", ["Score", *result.breakdown], rows)
+def _breakdown(scores: list[Score], result: Scoring, spec: ScoringSpec) -> list[Table]:
+    categories, tables = list(result.breakdown), []
+    given = [s for s in scores if any(s.name in p.intervals for p in result.breakdown.values())]
+    for start in range(0, len(categories), _SIDE_BY_SIDE):
+        names = categories[start : start + _SIDE_BY_SIDE]
+        parts = [result.breakdown[name] for name in names]
+        rows = [["Rows", *(f"{part.rows:,}" for part in parts)]]
+        rows += [
+            [heading_of(s, result, spec), *(shown(s, part.intervals.get(s.name)) for part in parts)]
+            for s in given
+        ]
+        tables.append(Table(f"By {spec.by}, with 95% intervals", ["Score", *names], rows))
+    return tables
 
 
 def _by_client(score: Score, result: Scoring) -> list[Block]:

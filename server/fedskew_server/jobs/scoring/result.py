@@ -38,6 +38,10 @@ class Subgroup(Report):
     rows: int
     clients: list[str]
     intervals: Intervals
+    estimated: list[str] = []
+    """Clients whose right and wrong answers are estimated, as an exact count was too small."""
+    withheld: list[str] = []
+    """Clients where they could not be estimated. With any, there is no main score."""
 
 
 class Scoring(Report):

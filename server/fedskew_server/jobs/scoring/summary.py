@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from fedskew_common.base.text import in_words, listed
+from fedskew_common.base.text import fold, in_words, listed
 from fedskew_common.models.weights import Weights
 from fedskew_common.stats.risk_bins import binned
 from fedskew_common.stats.skew.comparison import Sample
@@ -26,8 +26,9 @@ def summarise(
     others: Mapping[str, Scores] = {},
 ) -> Scoring:
     """`others` are the plain scores of sites that were not asked for more, or did not answer."""
-    sites = {name: Assessment(**s.model_dump()) for name, s in others.items()} | scored.by_client
-    sites = {name: _with_all_errors(target, site, samples[name]) for name, site in sites.items()}
+    given = {name: Assessment(**s.model_dump()) for name, s in others.items()} | scored.by_client
+    sites = {name: _with_all_errors(target, site, samples[name]) for name, site in given.items()}
+    rows = sum(site.rows for site in sites.values())
     counted = {name: site for name, site in sites.items() if site.cells}
     risks = PooledRisks(counted, scored.counts, spec.threshold) if counted else None
     of_risks = risks.intervals() if risks else {}
@@ -41,7 +42,12 @@ def summarise(
         },
         curves=risks.curves() if risks else None,
         breakdown=breakdown,
-        skipped=[*scored.notes, *_withheld(target, scored, sites, breakdown, spec.by)],
+        skipped=[
+            *scored.notes,
+            *_withheld(target, scored),
+            *_too_wide(target, given, samples),
+            *(_gaps_in(breakdown, target, spec.by, rows) if spec.by else []),
+        ],
     )
 
 
@@ -71,20 +77,38 @@ def _intervals(target: Target, sites: list[Assessment]) -> Intervals:
 def _breakdown(
     target: Target, samples: Mapping[str, Sample], sites: Mapping[str, Assessment], threshold: float
 ) -> dict[str, Subgroup]:
+    spelled: dict[str, str] = {}
     by_category: dict[str, dict[str, Assessment]] = {}
     for name, site in sites.items():
         for category, part in site.subgroups.items():
-            by_category.setdefault(category, {})[name] = _with_all_errors(
-                target, part, samples[name]
-            )
-    found = {}
-    for category, parts in by_category.items():
-        intervals = _intervals(target, list(parts.values()))
-        if counted := {name: part for name, part in parts.items() if part.cells}:
-            intervals |= PooledRisks(counted, _counts(counted), threshold).intervals()
-        rows = sum(part.rows for part in parts.values())
-        found[category] = Subgroup(rows=rows, clients=list(parts), intervals=intervals)
-    return found
+            by_category.setdefault(spelled.setdefault(fold(category), category), {})[name] = part
+    return {
+        category: _subgroup(target, samples, by_category[category], threshold)
+        for category in sorted(by_category)
+    }
+
+
+def _subgroup(
+    target: Target, samples: Mapping[str, Sample], sent: Mapping[str, Assessment], threshold: float
+) -> Subgroup:
+    completed = {name: target.completed(part) for name, part in sent.items()}
+    parts = {
+        name: _with_all_errors(target, completed[name] or part, samples[name])
+        for name, part in sent.items()
+    }
+    intervals = _intervals(target, list(parts.values()))
+    if withheld := [name for name, part in completed.items() if part is None]:
+        # They are the sites with the fewest wrong answers, so the mean of the rest would mislead.
+        intervals.pop(target.scores[0].name, None)
+    if counted := {name: part for name, part in parts.items() if part.cells}:
+        intervals |= PooledRisks(counted, _counts(counted), threshold).intervals()
+    return Subgroup(
+        rows=sum(part.rows for part in parts.values()),
+        clients=list(parts),
+        intervals=intervals,
+        estimated=[name for name, part in completed.items() if part and part is not sent[name]],
+        withheld=withheld,
+    )
 
 
 def _counts(sites: Mapping[str, Assessment]) -> Weights:
@@ -93,24 +117,44 @@ def _counts(sites: Mapping[str, Assessment]) -> Weights:
     return {name: np.sum([binned(own[side]) for own in cells], axis=0) for side, name in sides}
 
 
-def _withheld(
-    target: Target,
-    scored: Scored,
-    sites: Mapping[str, Assessment],
-    breakdown: Mapping[str, Subgroup],
-    by: str | None,
+def _withheld(target: Target, scored: Scored) -> list[str]:
+    """What sites that allow the details still kept back."""
+    if not (short := [n for n in scored.detailed if not target.has_details(scored.by_client[n])]):
+        return []
+    return [
+        f"Withheld at {in_words(short)}: {target.details_give}. A site does so where a class"
+        " has fewer rows than its min_cell, or where its policy adds noise or hides its labels."
+    ]
+
+
+def _too_wide(
+    target: Target, given: Mapping[str, Assessment], samples: Mapping[str, Sample]
 ) -> list[str]:
-    """What sites that allow a disclosure still kept back."""
-    notes = []
-    if short := [name for name in scored.detailed if not target.has_details(sites[name])]:
+    grouped = [name for name in given if samples[name].test_groups < samples[name].test_rows]
+    if not (rough := [name for name in grouped if not target.has_details(given[name])]):
+        return []
+    return [
+        f"Without exact standard errors from {in_words(rough)}, each patient there counts as one"
+        " row. So the intervals may be wider than they need be."
+    ]
+
+
+def _gaps_in(breakdown: Mapping[str, Subgroup], target: Target, by: str, rows: int) -> list[str]:
+    notes, column, parts = [], listed([by]), breakdown.values()
+    if (shown := sum(part.rows for part in parts)) < rows:
         notes.append(
-            f"Withheld at {in_words(short)}: {target.details_give}. A site does so where a class"
-            " has fewer rows than its min_cell, or where its policy adds noise or hides its labels."
-        )
-    rows = sum(site.rows for site in sites.values())
-    if by and (shown := sum(part.rows for part in breakdown.values())) < rows:
-        notes.append(
-            f"The scores by {listed([by])} cover {shown:,} of the {rows:,} rows. The others have no"
+            f"The scores by {column} cover {shown:,} of the {rows:,} rows. The others have no"
             " value there, or their site withheld the category, as it does if a count is too small."
+        )
+    if estimated := sorted({name for part in parts for name in part.estimated}):
+        notes.append(
+            f"In the scores by {column}, the right and wrong answers at {in_words(estimated)} are"
+            " estimated from the counts by risk, as an exact count was too small to leave."
+        )
+    if withheld := sorted({name for part in parts for name in part.withheld}):
+        lacking = [category for category, part in breakdown.items() if part.withheld]
+        notes.append(
+            f"There is no {target.scores[0].title} for {listed(lacking)}: at {in_words(withheld)},"
+            " a count of right or wrong answers was too small to leave."
         )
     return notes

@@ -13,6 +13,7 @@ from fedskew_common.task.targets.base import Target
 from fedskew_server.federation.enrolment import label_scaling
 from fedskew_server.federation.federation import Federation
 from fedskew_server.federation.roster import Roster
+from fedskew_server.jobs.scoring.result import Scoring
 from fedskew_server.jobs.train.result import Baseline
 
 CLEAR_LEAD = 2
@@ -28,6 +29,7 @@ def against_baseline(
     federation: Federation,
     roster: Roster,
     trained: Mapping[str, Scores],
+    summary: Scoring,
     part: Literal["test", "all"] = "test",
     advice: str = _AFTER_TRAINING,
 ) -> tuple[Baseline, list[str]]:
@@ -53,6 +55,11 @@ def against_baseline(
     if lead > CLEAR_LEAD * error:
         return baseline, []
     verdict = "does no better than" if lead <= 0 else "is not clearly better than"
+    if (ranking := summary.intervals.get("auroc")) and ranking.low > 0.5:
+        advice = (
+            f"It does rank the rows better than chance, with an AUROC of {ranking.estimate:.3f}."
+            " Accuracy hides that where one class is rare, or where the risks are too high or low."
+        )
     return baseline, [
         f"The model {verdict} one that knows nothing: its {main.title} is {main.show(own)}, give or"
         f" take {main.show(CLEAR_LEAD * error)}, and {baseline.model}, gives {main.show(blind)}."

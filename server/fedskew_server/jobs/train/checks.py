@@ -5,6 +5,7 @@ from fedskew_common.task.fitting import breakdown_problem
 from fedskew_common.task.schema import Task
 from fedskew_common.task.scores import Score
 from fedskew_common.task.targets import all_targets
+from fedskew_server.jobs.scoring.checks import check_threshold, named_score
 from fedskew_server.jobs.spec import TREES
 from fedskew_server.jobs.train.spec import MAIN_SCORE, RoundsSpec, TrainSpec
 from fedskew_server.jobs.train.trees.settings import tree_params
@@ -19,18 +20,20 @@ def racing_names() -> list[str]:
 
 
 def racing_score(spec: RoundsSpec, task: Task) -> Score:
-    scores = task.labels.racing_scores()
-    if spec.score not in (*scores, MAIN_SCORE):
-        raise JobError(
-            f"The target {task.target} has no score {spec.score}. Go by one of {', '.join(scores)}."
-        )
-    return scores.get(spec.score, task.labels.scores[0])
+    target = task.labels
+    if spec.score == MAIN_SCORE:
+        return target.scores[0]
+    possible = {*target.possible_scores(), target.worst().name}
+    return named_score(
+        {n: s for n, s in target.racing_scores().items() if n in possible}, spec.score
+    )
 
 
 def check_scoring(spec: TrainSpec, task: Task) -> None:
     """Before the training, so that it is not spent on a result that cannot be given."""
     task.labels.positive(spec.positive)
     racing_score(spec, task)
+    check_threshold(task.labels, spec)
     if spec.by and (problem := breakdown_problem(task, spec.by)):
         raise JobError(problem)
 

@@ -52,7 +52,10 @@ def training_result(
 ) -> TrainResult:
     """`score_again` is `score_model` for the finished model, and `own` are the keys about it."""
     fields, target = roster.result_fields(job, federation), roster.task.labels
-    baseline, no_better = against_baseline(federation, roster, by_client)
+    exact = [name for name, scores in by_client.items() if not scores.noise_scale]
+    scored = score_again(exact, optional=True, only_more=True, threshold=spec.threshold, by=spec.by)
+    summary = summarise(target, roster.samples(), scored, spec, by_client)
+    baseline, no_better = against_baseline(federation, roster, by_client, summary)
     unscored = [name for name, scores in by_client.items() if target.scores[0].of(scores) is None]
     fields["warnings"] = [*no_better, *fields["warnings"], *warnings]
     if unscored:
@@ -60,10 +63,8 @@ def training_result(
             f"Too small to score, with {target.unscored}: {', '.join(unscored)}. They train, but"
             f" the {target.scores[0].title} leaves them out."
         )
-    exact = [name for name, scores in by_client.items() if not scores.noise_scale]
-    scored = score_again(exact, optional=True, only_more=True, threshold=spec.threshold, by=spec.by)
     return TrainResult(
-        **dict(summarise(target, roster.samples(), scored, spec, by_client)),
+        **dict(summary),
         **fields | own,
         **target.pooled(by_client.values()),
         by_client={name: _with_every_key(scores) for name, scores in by_client.items()},
