@@ -118,6 +118,11 @@ def _task_of_model(run: str, options: dict[str, Any]) -> dict[str, Any]:
     said = [name for name in ("task", *Roles.model_fields) if options[name] and name != "split"]
     if not (path and shards) or said or (shards / TASK_FILE).exists():
         return {}
+    stderr.print(
+        "The shards are read with the model's own task, which names no column of patients or of"
+        " test rows. If the model was made with --task or --split, give the same here.",
+        soft_wrap=True,
+    )
     task = open_model(path)[1].task.model_dump() | {"split": options["split"]}
     return {"task": Task.parse(task, "--split"), "split": None}
 

@@ -1,5 +1,7 @@
 """Saved models of every family, scored at the sites."""
 
+from collections import Counter
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -28,14 +30,14 @@ TASK = Task(
 )
 ARRAYS = {
     "coefficients": np.array([[0, 0.05], [0, 0], [0, 0.5], [0, 9]]),
-    "intercept": np.array([0, -3.0]),
-    "site_intercepts": np.array([[0, -2.0]]),
+    "intercept": np.array([0, -2.98]),
+    "site_intercepts": np.array([[0, -1.98]]),
 }
 MODEL = SavedModel(ARRAYS, ModelCard(model="logistic", family="regression", task=TASK, sites=["b"]))
 
 
 def true_logit(frame, site="a"):
-    return 0.05 * frame["age"] + 0.5 * (frame["sex"] == "f") - (2 if site == "b" else 3)
+    return 0.05 * frame["age"] + 0.5 * (frame["sex"] == "f") - (1.98 if site == "b" else 2.98)
 
 
 @pytest.fixture(scope="module")
@@ -49,8 +51,8 @@ def frames():
     return frames
 
 
-def scored(frames, folder, model=MODEL, policy=None, **asked):
-    sites = sites_from(frames, folder, label="outcome")
+def scored(frames, folder, model=MODEL, policy=None, group=None, **asked):
+    sites = sites_from(frames, folder, label="outcome", group=group)
     apps = [SiteApp(site, policy=policy or Policy(allow=["all"])) for site in sites]
     federation = Federation(FlowerFleet(MemoryGrid(apps)), Patience(wait=0))
     roster = enrol(federation, "evaluate")
@@ -103,3 +105,47 @@ def test_small_counts_stay_at_the_site_even_as_differences(frames, tmp_path):
     found = scored({"a": few, "b": mixed}, tmp_path, by="sex").by_client
     assert (found["a"].cells, found["a"].model_extra, found["a"].subgroups) == (None, {}, {})
     assert list(found["b"].subgroups) == [mixed["sex"].mode()[0]]
+
+
+def test_no_count_of_one_to_four_follows_from_a_breakdown(frames, tmp_path):
+    rng, small = np.random.default_rng(0), {}
+    for number in range(40):
+        frame = frames["a"].sample(rng.integers(20, 300), random_state=rng)
+        shares = rng.dirichlet([3, 3, 0.5, 0.5])
+        small[f"s{number}"] = frame.assign(
+            sex=rng.choice(["f", "m", "x", ""], len(frame), p=shares)
+        )
+    seen = Counter()
+    for name, reply in scored(small, tmp_path, by="sex", threshold=0.3).by_client.items():
+        frame, parts = small[name], reply.subgroups
+        risk = expit(true_logit(frame) + 9 * (frame["sex"] == "x"))
+        frame = frame.assign(band=1 * (risk >= 0.3) + (risk > 0.5))
+        exact = [sex for sex, part in parts.items() if part.accuracy is not None]
+        for told, kinds in ((list(parts), ["outcome"]), (exact, ["outcome", "band"])):
+            counts = frame.groupby([frame["sex"].where(frame["sex"].isin(told), "rest"), *kinds])
+            assert not told or counts.size().min() >= 5
+        for sex, part in parts.items():
+            assert (part.balanced_accuracy, part.f1, part.kappa) == (None, None, None)
+            counting = {"accuracy", "sensitivity", "specificity"} & {
+                *part.model_extra,
+                *part.errors,
+            }
+            assert sex in exact or not counting
+            assert all({*own} <= {*of} for own, of in zip(part.cells, reply.cells, strict=True))
+        for outcome, rate in (("ill", "sensitivity"), ("well", "specificity")):
+            bands = frame.loc[frame["outcome"] == outcome, "band"].value_counts()
+            assert (rate in reply.model_extra) == (bands.min() >= 5)
+        assert min(cell[0] for side in reply.cells for cell in side) >= 5
+        seen.update(exact=len(exact), blurred=len(parts) - len(exact), hidden=3 - len(parts))
+    assert min(seen.values()) >= 5
+
+
+def test_a_category_of_few_patients_is_hidden_however_many_rows_they_have(frames, tmp_path):
+    frame = frames["a"].assign(patient=range(300))
+    frame.loc[:59, "sex"], frame.loc[:59, "patient"] = "x", np.arange(60) % 4
+    assert list(
+        scored({"a": frame}, tmp_path, by="sex", group="patient").by_client["a"].subgroups
+    ) in (
+        ["f"],
+        ["m"],
+    )

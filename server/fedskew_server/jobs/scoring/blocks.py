@@ -11,6 +11,7 @@ from fedskew_common.task.targets.class_details import (
 )
 from fedskew_server.jobs.scoring.result import Curves, Interval, Scoring
 from fedskew_server.jobs.spec import ScoringSpec
+from fedskew_server.jobs.validation.summary import LEVEL_MARGIN
 from fedskew_server.pages.blocks import COLOURS, Block, Figure, Section, Table, Text, axis
 from fedskew_server.pages.charts import forest_plot
 
@@ -62,7 +63,7 @@ def _about_risks(result: Scoring, curves: Curves) -> list[Block]:
         text += " Its risks are too extreme: the calibration slope is under 1."
     elif slope and slope.low > 1:
         text += " Its risks vary too little: the calibration slope is over 1."
-    blocks: list[Block] = [Text(text)]
+    blocks: list[Block] = [Text(text + _off_at_sites(result))]
     if others := [name for name in result.intervals_by_client if name not in curves.clients]:
         note = f"The pooled AUROC, the scores under it and the curves leave out {in_words(others)}."
         blocks.append(Text(note, "note"))
@@ -73,6 +74,20 @@ def _about_risks(result: Scoring, curves: Curves) -> list[Block]:
         )
         blocks.append(Text(note, "note"))
     return blocks
+
+
+def _off_at_sites(result: Scoring) -> str:
+    """Risks that are too high at some sites and too low at others look right on the whole."""
+    by_client = result.intervals_by_client
+    levels = {n: own[INTERCEPT.name] for n, own in by_client.items() if INTERCEPT.name in own}
+    off = {
+        "high": [name for name, level in levels.items() if level.high < -LEVEL_MARGIN],
+        "low": [name for name, level in levels.items() if level.low > LEVEL_MARGIN],
+    }
+    said = [f"too {way} at {in_words(sites)}" for way, sites in off.items() if sites]
+    if not said or len(by_client) == 1:
+        return ""
+    return f" Site by site, its risks are clearly {'; and '.join(said)}."
 
 
 def _square(x_title: str, y_title: str) -> dict[str, object]:
