@@ -23,8 +23,11 @@ def shown(score: Score, interval: Interval | None) -> str:
     """Such as "0.795 (0.781 to 0.809)"."""
     if interval is None:
         return NOTHING
-    ends = f"{score.show(interval.low)} to {score.show(interval.high)}"
-    return f"{score.show(interval.estimate)} ({ends})"
+    values = [interval.estimate, interval.low, interval.high]
+    # Beside a wide interval, the digits of a value near 0 would be noise.
+    plain = interval.high - interval.low > 0.02 and not score.percent
+    estimate, low, high = (f"{v:z,.3f}" if plain else score.show(v) for v in values)
+    return f"{estimate} ({low} to {high})"
 
 
 def scoring_sections(
