@@ -115,6 +115,8 @@ def test_a_score_speaks_only_of_the_sites_that_gave_it(sites):
     assert result.brier == result.by_client["a"].brier
     assert "on 300 rows at 1 client." in said(result)
     assert "the curves leave out b." in said(result)
+    hiding = evaluate(sites, policies={"b": Policy(label_number=False)}, score="auroc")
+    assert f"{hiding.auroc:.3f} (no interval)" in said(hiding)
 
 
 def test_a_categorys_accuracy_is_estimated_or_not_given_where_a_count_is_small(frames, sites):  # noqa: F811

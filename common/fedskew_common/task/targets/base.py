@@ -102,8 +102,6 @@ class Target(ABC):
     """Whether a label is (event, time) and the output a log hazard, which gives risks by time."""
     details_disclose: ClassVar[Disclosure | None] = None
     """What a site must allow for `assess` to be given a focus."""
-    details_give: ClassVar[str] = ""
-    """What that adds, in words."""
     family: ClassVar[Family] = "number"
 
     def __init__(self, task: "Task") -> None:
@@ -241,6 +239,11 @@ class Target(ABC):
     ) -> Assessment:
         """Like `score`, with all standard errors that may leave. `focus` asks for the details."""
         return Assessment(**self.score(y, outputs, groups, scaling).model_dump())
+
+    @property
+    def details_give(self) -> str:
+        """What a focus adds, in words."""
+        return ""
 
     def has_details(self, scores: Assessment) -> bool:
         return True

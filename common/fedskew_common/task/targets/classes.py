@@ -89,7 +89,6 @@ class Classes(Target):
     scores_show_labels = False
     travels_to_all_rows = False
     details_disclose = SCORE_COUNTS
-    details_give = "exact standard errors, and with two classes the curves and the scores of risks"
 
     def check(self) -> None:
         task = self.task
@@ -241,6 +240,11 @@ class Classes(Target):
         if self.width != 2:
             return scores
         return with_risks(scores, *self._risks(y, outputs, focus), groups, focus)
+
+    @property
+    def details_give(self) -> str:
+        of_risks = "the curves, the scores of risks and " if self.width == 2 else ""
+        return f"{of_risks}exact standard errors"
 
     def has_details(self, scores: Assessment) -> bool:
         return len(scores.errors) > 1

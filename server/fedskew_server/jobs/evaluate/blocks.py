@@ -4,7 +4,7 @@ from fedskew_common.task.scores import Score
 from fedskew_common.task.targets import find_target
 from fedskew_common.task.targets.base import Target
 from fedskew_server.jobs.evaluate.result import EvaluateResult
-from fedskew_server.jobs.scoring.blocks import heading_of, scoring_sections, shown
+from fedskew_server.jobs.scoring.blocks import heading_of, overall, scoring_sections
 from fedskew_server.jobs.train.blocks import baseline_texts
 from fedskew_server.pages.blocks import Section, Table, Text
 
@@ -24,16 +24,15 @@ def evaluation_sections(result: EvaluateResult) -> list[Section]:
 
 def _lead(target: type[Target], result: EvaluateResult, score: Score) -> str:
     """It counts only the rows and clients that gave this score."""
-    if (value := score.of(result)) is None:
+    if score.of(result) is None:
         return f"No client could give the {score.title} of the model {result.model}."
     sites = [site for site, _ in score.given(result.by_client.values())]
     if score in target.detail_scores and result.curves:
         sites = [result.by_client[name] for name in result.curves.clients]
-    interval, spec = result.intervals.get(score.name), result.settings
+    spec = result.settings
     rows = f"{sum(site.rows for site in sites):,} {'test rows' if spec.rows == 'test' else 'rows'}"
     return (
-        f"{heading_of(score, result, spec)}:"
-        f" {shown(score, interval) if interval else score.show(value)} for the model"
+        f"{heading_of(score, result, spec)}: {overall(score, result)} for the model"
         f" {result.model}, on {rows} at {len(sites)} client{'s' * (len(sites) > 1)}."
     )
 

@@ -30,6 +30,12 @@ def shown(score: Score, interval: Interval | None) -> str:
     return f"{estimate} ({low} to {high})"
 
 
+def overall(score: Score, result: Scoring) -> str:
+    """A site that hides its labels can leave a score with no interval."""
+    interval = result.intervals.get(score.name)
+    return shown(score, interval) if interval else f"{score.show(score.of(result))} (no interval)"
+
+
 def scoring_sections(
     target: type[Target], result: Scoring, spec: ScoringSpec, leading: Score
 ) -> list[Section]:
@@ -37,8 +43,8 @@ def scoring_sections(
     notes = [Text(note, "note") for note in result.skipped]
     if not result.intervals:
         return [Section("Scores", [*notes])] if notes else []
-    scores = [s for s in (*target.scores, *target.detail_scores) if s.name in result.intervals]
-    rows = [[heading_of(s, result, spec), shown(s, result.intervals[s.name])] for s in scores]
+    scores = [s for s in (*target.scores, *target.detail_scores) if s.of(result) is not None]
+    rows = [[heading_of(score, result, spec), overall(score, result)] for score in scores]
     blocks: list[Block] = [Table("Over all clients", ["Score", "Value (95% interval)"], rows)]
     if curves := result.curves:
         blocks += [*_about_risks(result, curves), *_roc(curves), _calibration(curves)]

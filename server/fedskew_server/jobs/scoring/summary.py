@@ -141,10 +141,13 @@ def _too_wide(
 
 def _gaps_in(breakdown: Mapping[str, Subgroup], target: Target, by: str, rows: int) -> list[str]:
     notes, column, parts = [], listed([by]), breakdown.values()
+    if not breakdown:
+        return [f"No site gave scores by {column}: each withheld them, or had too few rows."]
     if (shown := sum(part.rows for part in parts)) < rows:
         notes.append(
             f"The scores by {column} cover {shown:,} of the {rows:,} rows. The others have no"
-            " value there, or their site withheld the category, as it does if a count is too small."
+            " value there, or their site withheld them. It does so where a count is too small, so"
+            " the rows that remain may not be typical."
         )
     if estimated := sorted({name for part in parts for name in part.estimated}):
         notes.append(
