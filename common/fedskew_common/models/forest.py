@@ -69,7 +69,8 @@ class Forest:
     @classmethod
     def empty(cls, task: Task, base: Floats) -> "Forest":
         arrays: dict[str, Any] = {name: np.zeros(0, kind) for name, kind in _TYPES.items()}
-        return cls(task.numeric_features, **arrays | {"base": base.astype(np.float32)})
+        arrays["base"] = base.astype(np.float32)
+        return cls(task.numeric_features, **arrays)
 
     @classmethod
     def read(cls, arrays: Weights, task: Task) -> "Forest":
@@ -77,7 +78,7 @@ class Forest:
         if np.ravel(arrays.get("version", [])).tolist() != [VERSION]:
             raise ValueError("the trees are in a format that this version cannot read")
         if task.kind != "table" or any(
-            name not in arrays or (arrays[name].ndim, arrays[name].dtype) != (1, kind)
+            name not in arrays or arrays[name].ndim != 1 or arrays[name].dtype != kind
             for name, kind in _TYPES.items()
         ):
             raise ValueError("the arrays are not those of trees")

@@ -6,6 +6,7 @@ With F features (`task.fitting.feature_names`) and W outputs (`task.outputs`), i
 - `intercept`, W. It serves every site that has none of its own. For Cox's model, let it centre the
   log hazard.
 - `site_intercepts`, one row of W for each of `card.sites`, each in place of `intercept`. Optional.
+- `blanks`, one row of W for each numeric column, which is added where that is missing. Optional.
 
 The coefficients act on numbers as `card.scaling` scales them, so a missing number counts as the
 mean. For coefficients in the columns' own units, multiply them by the deviations and move the
@@ -28,28 +29,33 @@ if TYPE_CHECKING:
 
 class Regression(Family):
     def outputs(self, rows: Rows) -> Floats:
-        coefficients, intercept = self._terms()
+        coefficients, blanks, intercept = self._terms()
         scaling, sums = self.card.scaling, []
         for block in in_blocks(rows, len(coefficients)):
             x = block.astype(np.float64)
             if scaling:
                 x[:, : len(scaling.mean)] -= scaling.mean
                 x[:, : len(scaling.mean)] /= scaling.std
-            sums.append(np.nan_to_num(x) @ coefficients + intercept)
+            sums.append(np.nan_to_num(x) @ coefficients + np.isnan(x) @ blanks + intercept)
         with np.errstate(over="ignore"):
             return np.exp(np.concatenate(sums)) if self.card.link == "log" else np.concatenate(sums)
 
     def to_onnx(self, graph: "Graph", rows: str) -> str:
-        coefficients, intercept = self._terms()
+        coefficients, blanks, intercept = self._terms()
         x = graph.scaled(rows, self.card.scaling, len(coefficients), np.float64)
         sums = graph.step("Add", graph.step("MatMul", x, coefficients), intercept)
+        if blanks.any():
+            missing = graph.cast(graph.step("IsNaN", rows), np.float64)
+            sums = graph.step("Add", sums, graph.step("MatMul", missing, blanks))
         return graph.step("Exp", sums) if self.card.link == "log" else sums
 
-    def _terms(self) -> tuple[Floats, Floats]:
-        """The coefficients, and the intercept that applies."""
+    def _terms(self) -> tuple[Floats, Floats, Floats]:
+        """The coefficients, what each feature adds where it is missing, and the intercept."""
         task, sites = self.card.task, self.card.sites
         wanted = {"coefficients": (*task.input_shape, task.outputs), "intercept": (task.outputs,)}
         wanted |= {"site_intercepts": (len(sites), task.outputs)} if sites else {}
+        if "blanks" in self.weights:
+            wanted["blanks"] = (task.numeric_features, task.outputs)
         if task.kind != "table" or any(
             np.shape(self.weights.get(k, ())) != wanted[k] for k in wanted
         ):
@@ -57,4 +63,6 @@ class Regression(Family):
         intercept = self.weights["intercept"]
         if self.site is not None and self.site in sites:
             intercept = self.weights["site_intercepts"][sites.index(self.site)]
-        return self.weights["coefficients"].astype(np.float64), intercept.astype(np.float64)
+        blanks = np.zeros(wanted["coefficients"])
+        blanks[: task.numeric_features] = self.weights.get("blanks", 0)
+        return self.weights["coefficients"].astype(np.float64), blanks, intercept.astype(np.float64)

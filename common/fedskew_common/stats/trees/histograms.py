@@ -52,7 +52,7 @@ class Bins:
         """Raises ValueError unless they are bins for this task."""
         cuts, counts = (arrays.get(name, np.zeros(())) for name in ("cuts", "counts"))
         if (
-            (cuts.ndim, cuts.dtype, counts.dtype) != (1, np.float32, np.int32)
+            (cuts.ndim, cuts.dtype.name, counts.dtype.name) != (1, "float32", "int32")
             or counts.shape != (task.numeric_features,)
             or not ((counts >= 0) & (counts < MAX_BINS)).all()
             or counts.sum() != len(cuts)
@@ -69,7 +69,8 @@ class Bins:
 
     @cached_property
     def sizes(self) -> Integers:
-        return np.array([*(len(cuts) + 1 for cuts in self.cuts), *self.categories]) + 1
+        known = [*(len(cuts) + 1 for cuts in self.cuts), *self.categories]
+        return np.array([count + 1 for count in known])
 
     @cached_property
     def starts(self) -> Integers:
