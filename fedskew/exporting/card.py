@@ -7,13 +7,15 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from fedskew.exporting.graph import input_name
+from fedskew.exporting.graph import input_name, missing_codes
 from fedskew_client.learners.doubts import FAR
 from fedskew_common import __version__
 from fedskew_common.base.logs import printable
 from fedskew_common.models.weights import ModelCard, Weights, weights_sha256
 from fedskew_common.task.schema import Column
+from fedskew_server.jobs.fit.result import FitResult
 from fedskew_server.jobs.result import Result
+from fedskew_server.jobs.train.result import TrainResult
 from fedskew_server.pages.blocks import Block, Facts, Figure, Table, Text
 from fedskew_server.pages.jobs import read_result
 
@@ -26,13 +28,14 @@ def model_card(
     """`outputs` are the ONNX file's, and `notes` are further limits of it."""
     sha256, task = weights_sha256(weights), card.task
     results = _results_beside(path, sha256)
-    made = [result for result in results if getattr(result, "models", None)]
+    made = [result for result in results if isinstance(result, FitResult | TrainResult)]
     versions = {f"{name}, in training": v for r in made[:1] for name, v in r.versions.items()}
     versions |= {"fedskew, in export": __version__, "onnx": version("onnx")}
     sections: dict[str, list[Block]] = {
         "Task": _task(card, outputs),
-        "Sites and rows": [_sites(result) for result in made[:1]] or [_not_recorded(path)],
-        "Scores": [block for r in results for block in _scores(r)] or [_not_recorded(path)],
+        "Sites and rows": [_sites(result, path.stem) for result in made[:1]]
+        or [_not_recorded(path)],
+        "Scores": [b for r in results for b in _scores(r)] or [_not_recorded(path)],
         "Limits": [Text(line) for line in (*_limits(card, results), *notes)],
         "Versions": [Facts(versions | {"SHA-256 of the weights": sha256})],
     }
@@ -53,7 +56,7 @@ def _results_beside(path: Path, sha256: str) -> list[Result]:
                 found.append(read_result(stored)[1])
         except (OSError, ValueError, LookupError, TypeError, AttributeError):
             continue  # It is some other file.
-    return sorted(found, key=lambda result: not getattr(result, "models", None))
+    return sorted(found, key=lambda result: not isinstance(result, FitResult | TrainResult))
 
 
 def _not_recorded(path: Path) -> Text:
@@ -77,18 +80,24 @@ def _input(column: Column, card: ModelCard) -> list[str]:
     if column.categories:
         return [input_name(column), "string", ", ".join(column.categories)]
     known = [column.unit, column.range and "from {:g} to {:g}".format(*column.range)]
+    if codes := missing_codes(column, card.task):
+        known.append(f"no value: {', '.join(f'{code:.12g}' for code in codes)}")
     if card.scaling:
         at = [own for own in card.task.columns if own.type == "number"].index(column)
         known.append(f"mean {card.scaling.mean[at]:.4g}, deviation {card.scaling.std[at]:.4g}")
     return [input_name(column), "float32", "; ".join(filter(None, known))]
 
 
-def _sites(result: Result) -> Table:
-    rows = [[name, site.train_rows, site.test_rows] for name, site in result.clients.items()]
-    totals = [sum(site.train_rows for site in result.clients.values())]
-    totals += [sum(site.test_rows for site in result.clients.values())]
-    header = ["Site", "Training rows", "Test rows"]
-    return Table("The rows that each site held", header, [*rows, ["All", *totals]])
+def _sites(result: FitResult | TrainResult, model: str) -> Table:
+    """Only those whose rows the model rests on."""
+    title = "The sites whose rows made the model"
+    if isinstance(result, FitResult):
+        used = [[name, site.rows] for name, site in result.by_client.items()]
+        return Table(title, ["Site", "Rows in the fit"], [*used, ["All", result.rows]])
+    names = result.trees.sites if result.trees else result.models.get(model, list(result.clients))
+    rows = [(n, result.clients[n].train_rows, result.clients[n].test_rows) for n in names]
+    rows.append(("All", sum(row[1] for row in rows), sum(row[2] for row in rows)))
+    return Table(title, ["Site", "Training rows", "Test rows"], list(map(list, rows)))
 
 
 def _scores(result: Result) -> list[Block]:
@@ -113,13 +122,17 @@ def _limits(card: ModelCard, results: Iterable[Result]) -> list[str]:
         limits += [
             "Give NaN for a missing number, and an empty string for a missing category. Any other"
             " string that is not listed above counts as missing too, as does a number outside its"
-            " stated range. Replace codes such as -99 first.",
+            " stated range, and a code for no value that is listed above. No site's own fixes or"
+            " spellings are in the file.",
             "The ONNX file answers for every row. Unlike `fedskew predict`, it does not flag one"
             f" that is blank, or more than {FAR} deviations from the mean.",
         ]
+    elif card.task.size:
+        limits.append("Resize each image to the size above first. The ONNX file does not.")
     for result in results:
         limits += result.warnings
-        limits += [f"{name} was left out: {why}." for name, why in result.missing_reasons.items()]
+        reasons = result.missing_reasons.items()
+        limits += [f"{name} missed some or all of the job: {why}." for name, why in reasons]
     return list(dict.fromkeys(limits))
 
 

@@ -1,5 +1,6 @@
 """Writing a saved model as ONNX, with its card."""
 
+import logging
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -7,7 +8,10 @@ from fedskew_client.learners.saved import opened_for
 from fedskew_client.refusal import Refusal
 from fedskew_common.base.errors import InputError
 from fedskew_common.base.files import replacing, write_text
+from fedskew_common.base.text import listed
 from fedskew_common.models.weights import model_path, open_model
+
+log = logging.getLogger(__name__)
 
 
 def card_path(out: Path) -> Path:
@@ -30,14 +34,22 @@ def export(
 
     saved, card = open_model(path := model_path(model))
     hazard = None if at is None else card.hazard_until(at).by(at)
+    if site is not None and site not in card.sites:
+        others = f"It has one for {listed(card.sites)}" if card.sites else "Leave --site out"
+        raise InputError(f"The model has no intercept of its own for the site {site!r}. {others}.")
     try:
         family, notes = opened_for(saved, site)
         graph = graph_of(family, hazard)
     except Refusal as refusal:
         raise InputError(f"This machine cannot export {path}: {refusal}.") from refusal
+    for note in notes:
+        log.warning("%s", note)
     if at is not None:
-        notes.append(f"The output risk is that of the event by the time {at:g}, at a typical site.")
-    if site in card.sites:
+        notes.append(
+            f"The output risk is that of the event by the time {at:g}. It rests on the baseline"
+            " hazard of all the sites together, and one site's own may be far from that."
+        )
+    if site is not None:
         notes.append(f"The file has the intercept of the site {site}, and suits no other.")
     text = model_card(path, card, saved.weights, graph.outputs, notes)
     with replacing(out) as scratch:

@@ -1,9 +1,11 @@
 """A saved model as ONNX: the task's encoding, then the family's half, then the target's."""
 
+import math
+
 import numpy as np
 
 from fedskew_client.learners.families.base import Family
-from fedskew_common.base.text import fold
+from fedskew_common.base.text import as_number, fold
 from fedskew_common.models.graph import ML, Graph
 from fedskew_common.task.schema import Column, Task
 
@@ -32,25 +34,32 @@ def _rows(graph: Graph, task: Task) -> str:
         return graph.input("image", np.uint8, *task.size, task.channels)
     if task.shape:
         return graph.input("x", np.float32, *task.shape)
-    features = {column.name: _features(graph, column) for column in task.columns}
+    features = {column.name: _features(graph, column, task) for column in task.columns}
     numbers_first = sorted(task.columns, key=lambda column: column.type != "number")
     return graph.step("Concat", *(features[column.name] for column in numbers_first), axis=1)
 
 
-def _within(graph: Graph, cells: str, low: float, high: float) -> str:
-    """A number outside its column's range counts as missing."""
-    ends = (
-        graph.step("Less", cells, np.float32(low)),
-        graph.step("Greater", cells, np.float32(high)),
-    )
-    return graph.step("Where", graph.step("Or", *ends), np.float32(np.nan), cells)
+def missing_codes(column: Column, task: Task) -> list[float]:
+    """The numbers that stand for no value, such as -99."""
+    codes = map(as_number, (*task.missing, *column.missing))
+    return sorted({code for code in codes if not math.isnan(code)})
 
 
-def _features(graph: Graph, column: Column) -> str:
+def _numbers(graph: Graph, cells: str, column: Column, task: Task) -> str:
+    """A code for no value, and a number outside its column's range, count as missing."""
+    tests = [("Equal", code) for code in missing_codes(column, task)]
+    tests += zip(("Less", "Greater"), column.range or (), strict=False)
+    for test, number in tests:
+        invalid = graph.step(test, cells, np.float32(number))
+        cells = graph.step("Where", invalid, np.float32(np.nan), cells)
+    return cells
+
+
+def _features(graph: Graph, column: Column, task: Task) -> str:
     cells = graph.input(input_name(column), np.float32 if column.type == "number" else str)
     cells = graph.step("Unsqueeze", cells, np.array([1]))
     if column.type == "number":
-        return _within(graph, cells, *column.range) if column.range else cells
+        return _numbers(graph, cells, column, task)
     # ONNX cannot fold text as the readers do, so it is given the usual spellings.
     known = {
         spelling: position

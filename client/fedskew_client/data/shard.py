@@ -1,11 +1,13 @@
 """A site's data once it is read, whatever the format."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
+from fedskew_common.base.text import listed
 from fedskew_common.task.fixes import AppliedFix
 from fedskew_common.task.schema import Task
 from fedskew_common.task.targets.base import Labels
@@ -46,10 +48,13 @@ class RuledOut:
     why: str
     rows: NDArray[np.int64]
     """Their positions among the rows as read."""
+    written: Sequence[str] = ()
+    """What each of them holds, where that tells more than `why`."""
 
     def __str__(self) -> str:
         cells = "1 value counts" if len(self.rows) == 1 else f"{len(self.rows):,} values count"
-        return f"In column {self.column!r}, {cells} as missing: {self.why}."
+        found = f" It has {listed(dict.fromkeys(self.written), 5)}." if self.written else ""
+        return f"In column {self.column!r}, {cells} as missing: {self.why}.{found}"
 
 
 @dataclass(frozen=True)

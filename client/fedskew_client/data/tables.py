@@ -144,15 +144,13 @@ def _categories(sheet: Sheet, task: Task, column: Column, fixing: Fixing) -> Int
     cells = sheet.text(column.name).fill_null("").combine_chunks().dictionary_encode()
     codes, written = cells.indices.to_numpy(), cells.dictionary.to_pylist()
     found = fixing.positions(column.name, codes, written, task.vocabulary(column))
-    unknown = [text[:60] for text, at in zip(written, found, strict=True) if at == UNKNOWN]
-    if unknown:
-        rows = np.flatnonzero(found[codes] == UNKNOWN)
+    if len(rows := np.flatnonzero(found[codes] == UNKNOWN)):
+        unknown = [written[code][:60] for code in codes[rows].tolist()]
         if task.reading.unknown_categories == "error":
             raise _unknown_category(
                 sheet.where(sheet.rows[rows[0]], column.name), unknown[0], column
             )
-        why = f"not among its categories ({listed(unknown, 5)})"
-        fixing.ruled_out.append(RuledOut(column.name, why, rows))
+        fixing.ruled_out.append(RuledOut(column.name, "not among its categories", rows, unknown))
     positions: Integers = np.maximum(found, MISSING)[codes]
     return positions
 

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
+from itertools import zip_longest
 
 import numpy as np
 
@@ -22,8 +23,8 @@ def doubts_about(rows: Rows, card: ModelCard, ruled_out: Iterable[RuledOut]) -> 
         return {}
     found: dict[int, list[str]] = defaultdict(list)
     for cells in ruled_out:
-        for row in cells.rows.tolist():
-            found[row].append(f"{cells.column} counts as missing: it is {cells.why}")
+        for row, text in zip_longest(cells.rows.tolist(), map(repr, cells.written), fillvalue="it"):
+            found[int(row)].append(f"{cells.column} counts as missing: {text} is {cells.why}")
     names, numbers, start = feature_names(card.task), card.task.numeric_features, 0
     for block in in_blocks(rows, len(names)):
         x = block[:, :numbers].astype(np.float64)

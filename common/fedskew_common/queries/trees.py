@@ -5,14 +5,20 @@ from pydantic import Field
 from fedskew_common.base.schema import Count
 from fedskew_common.queries.base import JobQuery, Reply
 from fedskew_common.stats.trees.cuts import PASSES
-from fedskew_common.task.disclosures import HISTOGRAMS
+from fedskew_common.task.disclosures import HISTOGRAMS, SMALL_CELLS
 
 MAX_REPLY_BYTES = 2**27
 
 
 class _ForTrees(JobQuery):
+    """No cell is withheld, so a site must waive its `min_cell` by name.
+
+    Withholding would hide nothing: a node's cell is its parent's less its sibling's. Nor would
+    leaving the counts out, as the sum of the curvatures is the count in the first tree.
+    """
+
     jobs = ("train",)
-    discloses = (HISTOGRAMS,)
+    discloses = (HISTOGRAMS, SMALL_CELLS)
 
     holdout: bool
     """Leave the validation rows out."""

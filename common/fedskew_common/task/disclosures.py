@@ -84,7 +84,12 @@ HISTOGRAMS = Disclosure(
     "histograms",
     "For boosted trees, the training rows in ranges of each numeric column; for each node of a"
     " tree, the rows in each bin of each column, with the sums of their errors; and the validation"
-    " rows' summed loss. **`min_cell` does not hide these cells, so one can be a single person's**",
+    " rows' summed loss",
+)
+SMALL_CELLS = Disclosure(
+    "small_cells",
+    "The same, even where a range or a bin has fewer rows than `min_cell`. **Many are one person's,"
+    " and show that person's label.** [Trees](trees.md#what-a-site-gives-away) need this",
 )
 PROFILES = Disclosure(
     "profiles",

@@ -53,4 +53,6 @@ def of_all(federation: Federation, ask: Callable[[], T]) -> T:
     try:
         return federation.insist(attempt)
     except JobError as error:
+        if not lost:  # No site is to blame, so starting anew would only fail again.
+            raise
         raise SitesLost(str(error), lost) from error

@@ -106,7 +106,9 @@ def test_an_unknown_category_can_count_as_missing(tmp_path):
     task, told = task_of(f"[reading]\n{remedy}"), []
     shard = read_shard(path, task)
     assert shard.missing == {"sex": 3}
-    assert "2 values count as missing: not among its categories ('X'" in str(shard.ruled_out[0])
+    assert "2 values count as missing: not among its categories. It has 'X'" in str(
+        shard.ruled_out[0]
+    )
     x, names = read_inputs(path, task, tell=told.append)
     assert [names[row] for row in told[0].rows] == ["row 6", "row 8"]
     np.testing.assert_array_equal(x[4:, 2:], 0)

@@ -39,7 +39,7 @@ LABELS = {
     "two": {"classes": ["0", "1"]},
     "three": {"classes": ["0", "1", "2"]},
 }
-HISTOGRAMS = Policy(allow=["histograms"])
+HISTOGRAMS = Policy(allow=["histograms", "small_cells"])
 
 
 def patients(kind, rows=360, seed=0):
@@ -237,7 +237,8 @@ def test_histograms_that_cannot_be_true_are_dropped(cell, change, reason, tmp_pa
 @pytest.mark.parametrize(
     ("policy", "reason"),
     [
-        ({"allow": []}, 'add allow = ["histograms"]'),
+        ({"allow": []}, 'add allow = ["histograms", "small_cells"]'),
+        ({"allow": ["histograms"]}, 'add allow = ["small_cells"]'),
         ({"min_cell": 11}, "give --param min_leaf=11"),
         ({"label_number": False}, "withholds what its labels are like"),
     ],
@@ -266,7 +267,7 @@ def test_the_audit_log_has_a_short_line_for_each_exchange(tmp_path):
     sites = sites_with(patients("two"), "two", tmp_path)
     run_in_memory(sites, trees(3, patience=0))
     lines = (sites[0].state / AUDIT_FILE).read_text().splitlines()
-    summed = [line for line in lines if json.loads(line)["discloses"] == ["histograms"]]
+    summed = [line for line in lines if json.loads(line)["discloses"] == HISTOGRAMS.allow]
     assert max(map(len, summed)) < 300
     assert {json.loads(line)["sent"].get("trees") for line in summed} == {None, 0, 1, 2}
 
