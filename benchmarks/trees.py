@@ -1,17 +1,20 @@
 """Boosted trees beside pooled XGBoost, and what they cost.
 
-    python -m benchmarks.trees DATA [scores|cost]
+    python -m benchmarks.trees DATA [scores|exposure|cost]
 
 DATA holds wine/ and stroke/countries/. `scores` gives both the same training rows and settings,
-and scores their answers for the pooled test rows. `cost` times commands from launch to exit.
+and scores their answers for the pooled test rows. `exposure` counts the patients who stand alone in
+what a site sends. `cost` times the command from launch to exit.
 """
 
+import logging
 import os
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -24,14 +27,16 @@ from sklearn.preprocessing import StandardScaler
 
 import fedskew
 from fedskew_client.data import federation_task, find_shards
+from fedskew_common.stats.trees.histograms import ROWS
 from fedskew_common.task.schema import save_task
+from fedskew_common.wire.records import weights_in
 from fedskew_server.jobs.train.spec import TrainSpec
 from tests.cluster import FEDSKEW, ServerProcess
 from tests.helpers import sites_from
-from tests.support import run_in_memory, wait_until
+from tests.support import run_in_memory, sites_of, wait_until
 
 SEEDS = range(3)
-RUNS = 5
+RUNS = int(os.environ.get("RUNS", "3"))
 DATA = {
     "wine": ("wine", ";", {"label": "quality", "target": "number"}, 6),
     "stroke": ("stroke/countries", ",", {"label": "outcome"}, 4),
@@ -67,8 +72,17 @@ def against_xgboost(data, name, scratch, seed=0, rounds=100, lr=0.1):
     fitted, held = (xgboost.DMatrix(x[at], y[at], enable_categorical=True) for at in (~test, test))
     wide = StandardScaler().fit_transform(pd.get_dummies(x))
     line = (LogisticRegression() if classes else LinearRegression()).fit(wide[~test], y[~test])
+    site = np.repeat(list(frames), list(map(len, frames.values())))
+    alone = np.zeros(test.sum())
+    for own in (site == name for name in frames):
+        at = own & ~test
+        model = xgboost.train(
+            settings, xgboost.DMatrix(x[at], y[at], enable_categorical=True), rounds
+        )
+        alone[own[test]] = model.predict(held)[own[test]]
     answers = {
         "trees": ours,
+        "each site alone": alone,
         "xgboost": xgboost.train(settings, fitted, rounds).predict(held),
         "regression": (line.decision_function if classes else line.predict)(wide[test]),
         "nothing": np.full(test.sum(), y[~test].mean()),
@@ -84,21 +98,42 @@ def scores(data, scratch):
         print(name, runs.mean().round(4).to_dict(), f"largest gap {gap:.4f}", flush=True)
 
 
+def exposure(data, scratch):
+    """What an honest server is sent for the default trees. A node's sibling is not counted."""
+    paths = find_shards(data / "stroke/countries")
+    task = federation_task(list(paths.values()), "outcome")[0]
+    sites, alone, rows = sites_of(paths, scratch, task), {name: set() for name in paths}, {}
+    first_cells = {}
+
+    def watch(name, message, context, call_next):
+        reply = call_next(message, context)
+        if message.metadata.message_type == "query.histograms":
+            counts = weights_in(reply.content["sums"])["histograms"][..., ROWS]
+            in_node = counts.sum(axis=1) // len(task.columns)
+            alone[name] |= {node.tobytes() for node in counts[in_node == 1]}
+            rows.setdefault(name, int(in_node[0]))
+            first_cells.setdefault(name, int((counts == 1).sum()))
+        return reply
+
+    mods = {name: [partial(watch, name)] for name in paths}
+    run_in_memory(sites, TrainSpec(model="trees"), mods=mods)
+    found = {"rows": rows, "cells of one row, at first": first_cells}
+    table = pd.DataFrame(found | {"rows ever alone in a node": {n: len(alone[n]) for n in paths}})
+    print(table.T.assign(all=table.sum()).T.to_string(), flush=True)
+
+
 def cost(data, scratch):
     shards = data / "stroke/countries"
-    where = ["--shards", shards, "--label", "outcome", "--out", scratch / "out"]
-    hundred = ["train", "--model", "trees", "--param", "patience=0"]
-    for name, job in {"100 trees": hundred, "the defaults": hundred[:3]}.items():
-        walls, before = [], os.times()
-        for _ in range(RUNS):
-            began = time.perf_counter()
-            subprocess.run([*FEDSKEW, *job, *where], check=True, capture_output=True)
-            walls.append(time.perf_counter() - began)
-        cpu = (sum(os.times()[2:4]) - sum(before[2:4])) / RUNS
-        spread = f"{min(walls):.1f} to {max(walls):.1f}"
-        print(
-            f"{name}: {statistics.median(walls):.1f} s ({spread}), {cpu:.1f} s of CPU", flush=True
-        )
+    job = ["train", "--model", "trees", "--param", "patience=0", "--shards", shards]
+    job += ["--label", "outcome", "--out", scratch / "out"]
+    walls, before = [], os.times()
+    for _ in range(RUNS):
+        began = time.perf_counter()
+        subprocess.run([*FEDSKEW, *job], check=True, capture_output=True)
+        walls.append(time.perf_counter() - began)
+    cpu = (sum(os.times()[2:4]) - sum(before[2:4])) / RUNS
+    spread = f"{min(walls):.1f} to {max(walls):.1f}"
+    print(f"100 trees: {statistics.median(walls):.1f} s ({spread}), {cpu:.1f} s of CPU", flush=True)
     one_client(shards, scratch)
 
 
@@ -133,6 +168,8 @@ def one_client(shards, scratch):
 
 
 if __name__ == "__main__":
-    for part in sys.argv[2:] or ["scores", "cost"]:
+    logging.disable(logging.WARNING)
+    parts = {"scores": scores, "exposure": exposure, "cost": cost}
+    for part in sys.argv[2:] or parts:
         with tempfile.TemporaryDirectory() as folder:
-            {"scores": scores, "cost": cost}[part](Path(sys.argv[1]), Path(folder))
+            parts[part](Path(sys.argv[1]), Path(folder))

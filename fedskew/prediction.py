@@ -18,7 +18,7 @@ from fedskew_client.data.paths import format_of
 from fedskew_client.data.shard import RuledOut
 from fedskew_client.data.tables import table_ids
 from fedskew_client.learners import neural_learner
-from fedskew_client.learners.doubts import doubts_about
+from fedskew_client.learners.doubts import about_risk, doubts_about
 from fedskew_client.learners.saved import opened_for
 from fedskew_client.refusal import Refusal
 from fedskew_common.base.errors import InputError
@@ -55,7 +55,7 @@ def predict(
     Doubtful rows are logged as warnings, and with `flags` a last column says what is wrong in each.
 
     `model` is a trained model's file or folder. `data` is a path, a data frame or an array. The
-    model carries its task; of `task`, only `reading` is used, which says how a file is saved.
+    model carries its task. Of `task`, only `reading` and `missing` are used: how a file is saved.
     `fix` is a site's file of fixes. `site` chooses a section of `task`, and a site's own intercept.
     """
     saved, card = open_model(path := model_path(model))
@@ -67,7 +67,9 @@ def predict(
         site,
     )
     reading = (own or card.task).reading.model_copy(update={"unknown_categories": "missing"})
-    read_as, ruled_out = card.task.model_copy(update={"reading": reading}), list[RuledOut]()
+    missing = list(dict.fromkeys([*card.task.missing, *(own.missing if own else [])]))
+    read_as = card.task.model_copy(update={"reading": reading, "missing": missing})
+    ruled_out: list[RuledOut] = []
     rows, index = _inputs(data, read_as, fixes, ruled_out.append)
     if not len(rows):
         raise InputError("There are no rows to predict for.")
@@ -83,6 +85,7 @@ def predict(
     answers = pd.DataFrame(card.task.labels.predictions(outputs, card.label_scaling), index)
     if hazard and at:
         answers["risk"] = hazard.risk(outputs[:, 0], at)
+        notes.append(about_risk(at))
     doubts = doubts_about(rows, card, ruled_out)
     if flags:
         answers[FLAG] = [doubts.get(row, "") for row in range(len(rows))]

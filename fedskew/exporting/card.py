@@ -120,20 +120,31 @@ def _limits(card: ModelCard, results: Iterable[Result]) -> list[str]:
     ]
     if card.task.kind == "table":
         limits += [
-            "Give NaN for a missing number, and an empty string for a missing category. Any other"
-            " string that is not listed above counts as missing too, as does a number outside its"
-            " stated range, and a code for no value that is listed above. No site's own fixes or"
-            " spellings are in the file.",
+            "Give NaN for a missing number, and an empty string for a missing category. Spell"
+            " categories as they are listed above, or all in lower or upper case: an unknown one"
+            " counts as missing. So does a number outside its stated range, and a listed code for"
+            " no value. No site's own fixes or spellings are in the file.",
             "The ONNX file answers for every row. Unlike `fedskew predict`, it does not flag one"
-            f" that is blank, or more than {FAR} deviations from the mean.",
+            f" that is mostly blank, or has a number more than {FAR} deviations from its mean.",
         ]
     elif card.task.size:
         limits.append("Resize each image to the size above first. The ONNX file does not.")
     for result in results:
-        limits += result.warnings
+        limits += [*_whose_scores(result), *result.warnings]
         reasons = result.missing_reasons.items()
         limits += [f"{name} missed some or all of the job: {why}." for name, why in reasons]
     return list(dict.fromkeys(limits))
+
+
+def _whose_scores(result: Result) -> list[str]:
+    """Where the job's scores are not those of this model on rows that it never saw."""
+    if isinstance(result, FitResult) and not result.validation:
+        return ["The fit used every row and scored none. `fit --validate sites` would score it."]
+    if isinstance(result, TrainResult) and result.site_models:
+        return ["The training scored each site on a model of its own, and not on this one."]
+    if isinstance(result, TrainResult) and len(result.models) > 1:
+        return ["The training scored each site on its own group's model, of which this is one."]
+    return []
 
 
 def _markdown(block: Block) -> str:

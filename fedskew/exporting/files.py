@@ -4,6 +4,7 @@ import logging
 from importlib.util import find_spec
 from pathlib import Path
 
+from fedskew_client.learners.doubts import about_risk
 from fedskew_client.learners.saved import opened_for
 from fedskew_client.refusal import Refusal
 from fedskew_common.base.errors import InputError
@@ -45,14 +46,12 @@ def export(
     for note in notes:
         log.warning("%s", note)
     if at is not None:
-        notes.append(
-            f"The output risk is that of the event by the time {at:g}. It rests on the baseline"
-            " hazard of all the sites together, and one site's own may be far from that."
-        )
+        notes.append(about_risk(at))
     if site is not None:
         notes.append(f"The file has the intercept of the site {site}, and suits no other.")
     text = model_card(path, card, saved.weights, graph.outputs, notes)
     with replacing(out) as scratch:
-        scratch.write_bytes(graph.finished(text))
+        # Not the card itself, which names the sites and may not be meant for whoever gets the file.
+        scratch.write_bytes(graph.finished(f"Read {card_path(out).name} before using this model."))
     write_text(card_path(out), text)
     return out

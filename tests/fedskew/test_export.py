@@ -8,9 +8,12 @@ import pytest
 import fedskew
 from fedskew_client.learners.torch.architectures import BUILT_IN
 from fedskew_client.learners.torch.models import build_model, weights_of
+from fedskew_common.base.text import significant
 from fedskew_common.models.weights import ModelCard, SavedModel
 from fedskew_common.stats.scaling import Scaling
 from fedskew_common.task.schema import Column, Task
+from tests.helpers import ROLES, documented, run, sites_from, wards
+from tests.support import run_in_memory
 
 COLUMNS = [
     Column(name="ward", type="category", categories=["east", "Süd", "3"]),
@@ -32,19 +35,23 @@ ROWS = pd.DataFrame(
 )
 
 
-def assert_agrees(model, data, folder, **options):
-    """`model` is a SavedModel, and `data` a frame of raw columns or an array of images."""
-    model.save(folder / "model.safetensors")
-    fedskew.export(folder, folder / "model.onnx", **options)
-    session = onnxruntime.InferenceSession(folder / "model.onnx")
-    inputs = {
+def onnx_inputs(model, data):
+    columns = {
         column.name: data[column.name].fillna("").astype(str).to_numpy(object)
         if column.categories
         else data[column.name].to_numpy(np.float32)
         for column in model.card.task.columns
     }
+    return columns or {"image": data}
+
+
+def assert_agrees(model, data, folder, **options):
+    """`model` is a SavedModel, and `data` a frame of raw columns or an array of images."""
+    model.save(folder / "model.safetensors")
+    fedskew.export(folder, folder / "model.onnx", **options)
+    session = onnxruntime.InferenceSession(folder / "model.onnx")
     names = [output.name for output in session.get_outputs()]
-    theirs = dict(zip(names, session.run(None, inputs or {"image": data}), strict=True))
+    theirs = dict(zip(names, session.run(None, onnx_inputs(model, data)), strict=True))
     ours = fedskew.predict(folder, data, **options)
     if model.card.task.classes:
         assert theirs.pop("prediction").tolist() == ours["prediction"].tolist()
@@ -74,6 +81,56 @@ def regression(target, **card):
 )
 def test_a_regression(target, card, tmp_path):
     assert_agrees(regression(target, **card), ROWS, tmp_path)
+
+
+def test_codes_for_no_value_and_ranges_are_in_the_file(tmp_path):
+    model = regression("number")
+    columns = [COLUMNS[0], Column(name="age", range=(0, 70)), Column(name="dose", missing=["9"])]
+    task = model.card.task.model_copy(update={"columns": columns})
+    model = SavedModel(model.weights, model.card.model_copy(update={"task": task}))
+    rows = pd.DataFrame({"age": [71, None, 70], "dose": [9, None, 8], "ward": ["west", None, "3"]})
+    answers = assert_agrees(model, rows, tmp_path)["prediction"]
+    assert answers[0] == answers[1]
+
+
+def test_a_site_gets_its_own_intercept(tmp_path):
+    model = regression("number", sites=["a", "b"])
+    a, b = (assert_agrees(model, ROWS, tmp_path, site=site)["prediction"] for site in "ab")
+    np.testing.assert_allclose(b - a, np.diff(model.weights["site_intercepts"][:, 0])[0])
+    with pytest.raises(fedskew.InputError, match="It has one for 'a', 'b'"):
+        fedskew.export(tmp_path, tmp_path / "c.onnx", site="c")
+
+
+def test_the_card_tells_of_these_weights_alone(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    frames = {name: f.rename(columns={"smoker": "<b>|"}) for name, f in wards("number").items()}
+    spec = fedskew.TrainSpec(model="trees", rounds=2)
+    outcome = run_in_memory(sites_from(frames, tmp_path, **ROLES["number"]), spec)
+    outcome.models["model"].save(tmp_path / "model.safetensors")
+    (tmp_path / "train.json").write_text(outcome.result.model_dump_json())
+    run("export", ".", "--out", "stay.onnx")
+    card = (tmp_path / "stay.card.md").read_text()
+    assert "| ward-0 | 120 | 40 |" in card and "| All | 660 | 220 |" in card
+    assert f"- MAE: {significant(outcome.result.mae)}" in card
+    assert r"| \<b\>\| | string | no, yes |" in card
+    assert outcome.result.model_sha256 in card
+    assert b"ward-0" not in (tmp_path / "stay.onnx").read_bytes()
+
+    regression("number").save(tmp_path / "model.safetensors")
+    with pytest.raises(fedskew.InputError, match="--overwrite"):
+        run("export", ".", "--out", "stay.onnx")
+    run("export", ".", "--out", "stay.onnx", "--overwrite")
+    card = (tmp_path / "stay.card.md").read_text()
+    assert "ward-0" not in card and card.count("Not recorded") == 2
+
+
+def test_the_documented_lines_agree_with_predict(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    regression("class").save(tmp_path / "model.safetensors")
+    fedskew.export(".", "model.onnx")
+    ROWS.to_csv("new-patients.csv", index=False)
+    exec(documented("export.md", "python")[0], names := {})
+    np.testing.assert_allclose(names["probabilities"], fedskew.predict(".", ROWS).iloc[:, 1:])
 
 
 @pytest.mark.slow

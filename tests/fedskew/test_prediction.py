@@ -11,7 +11,19 @@ from fedskew_client.data import draft_task, read_shard
 from fedskew_common.base.errors import InputError
 from fedskew_common.models.weights import SavedModel
 from fedskew_common.task.schema import Reading, save_task
-from tests.helpers import documented, run, train, write_pictures, write_tables
+from fedskew_server.jobs.fit.spec import FitSpec
+from tests.fedskew.test_export import assert_agrees
+from tests.helpers import (
+    ROLES,
+    documented,
+    run,
+    sites_from,
+    train,
+    wards,
+    write_pictures,
+    write_tables,
+)
+from tests.support import run_in_memory
 
 NEW = pd.DataFrame(
     {
@@ -129,9 +141,63 @@ def test_input_that_does_not_fit_is_named(data, message, trained):
 
 def test_an_unknown_category_is_named_and_counts_as_missing(trained, caplog):
     answer = fedskew.predict(trained, NEW.assign(smoker="pipe"))
-    assert "'smoker', 3 values count as missing: not among its categories ('pipe')" in caplog.text
+    assert "'smoker', 3 values count as missing: not among its categories. It has" in caplog.text
     blank = fedskew.predict(trained, NEW.assign(smoker=None))
     assert answer["p(ill)"].tolist() == blank["p(ill)"].tolist()
+
+
+def test_doubtful_rows_are_flagged_under_their_own_ids(trained, tmp_path):
+    (tmp_path / "new.csv").write_text(
+        "patient,age,dose,marker,smoker\n"
+        "007,50,0.5,255,never\n"
+        "=A1,550,0.5,255,never\n"
+        ",,,,\n"
+        "NA,,,,\n"
+        "1e5,50,,,\n"
+        ",50,0.5,255,pipe\n"
+        "last,50,,,never\n"
+    )
+    printed = run("predict", trained, tmp_path / "new.csv", "--id", "patient")
+    flags = {row["patient"]: row["flag"] for row in csv.DictReader(printed.splitlines())}
+    assert flags.pop("'=A1").startswith("age is 550, far from training's mean of ")
+    assert flags == {
+        "007": "",
+        "NA": "every column is blank",
+        "1e5": "3 of the 4 columns are blank",
+        "": "smoker counts as missing: 'pipe' is not among its categories",
+        "last": "",
+    }
+    answer = json.loads(run("predict", trained, tmp_path / "new.csv", "--id", "patient", "--json"))
+    assert [row["id"] for row in answer["predictions"]] == ["007", "=A1", "NA", "1e5", "", "last"]
+
+
+def test_a_task_can_add_a_mark_for_no_value(trained):
+    task = SavedModel.load(trained / "model.safetensors").card.task
+    marked = task.model_copy(update={"missing": ["not done"]})
+    answer = fedskew.predict(trained, NEW.assign(dose="not done"), task=marked)
+    assert answer.equals(fedskew.predict(trained, NEW.assign(dose=None)))
+
+
+def test_a_fitted_cox_model_gives_the_true_risk_by_a_time(tmp_path):
+    sites = sites_from(wards("survival", [2000] * 3), tmp_path, **ROLES["survival"])
+    model = run_in_memory(sites, FitSpec()).models["model"]
+    new = pd.DataFrame({"marker": [170, 200, 230], "smoker": "no"})
+    for time in (10, 30):
+        truth = 1 - np.exp(-time / 20 * np.exp(1.5 * np.array([-1, 0, 1])))
+        risk = assert_agrees(model, new, tmp_path, at=time)["risk"]
+        np.testing.assert_allclose(risk, truth, atol=0.04)
+    for time, message in ((1000, "too few rows were followed"), (0, "above 0")):
+        with pytest.raises(InputError, match=message):
+            fedskew.predict(tmp_path, new, at=time)
+
+
+@pytest.mark.parametrize(
+    ("option", "message"),
+    [({"at": 3}, "is for survival"), ({"id": "no"}, "no column 'no'"), ({"id": "p(ill)"}, "own")],
+)
+def test_an_option_that_does_not_fit_is_named(option, message, trained):
+    with pytest.raises(InputError, match=message):
+        fedskew.predict(trained, NEW, **option)
 
 
 def test_a_file_that_is_no_model_is_named(trained, tmp_path):

@@ -26,10 +26,13 @@ def doubts_about(rows: Rows, card: ModelCard, ruled_out: Iterable[RuledOut]) -> 
         for row, text in zip_longest(cells.rows.tolist(), map(repr, cells.written), fillvalue="it"):
             found[int(row)].append(f"{cells.column} counts as missing: {text} is {cells.why}")
     names, numbers, start = feature_names(card.task), card.task.numeric_features, 0
+    columns = len(card.task.columns)
     for block in in_blocks(rows, len(names)):
         x = block[:, :numbers].astype(np.float64)
-        for row in np.flatnonzero(np.isnan(x).all(axis=1) & ~block[:, numbers:].any(axis=1)):
-            found[start + int(row)].append("every column is blank")
+        filled = (~np.isnan(x)).sum(axis=1) + block[:, numbers:].sum(axis=1, dtype=np.int64)
+        for row in np.flatnonzero(2 * filled < columns).tolist():
+            some = f"{columns - filled[row]} of the {columns} columns are blank"
+            found[start + row].append(some if filled[row] else "every column is blank")
         if scaling := card.scaling:
             for row, at in np.argwhere(_far(x, scaling)).tolist():
                 found[start + row].append(
@@ -38,6 +41,13 @@ def doubts_about(rows: Rows, card: ModelCard, ruled_out: Iterable[RuledOut]) -> 
                 )
         start += len(block)
     return {row: "; ".join(found[row]) for row in sorted(found)}
+
+
+def about_risk(time: float) -> str:
+    return (
+        f"The risk is that of the event by the time {time:g}. It rests on the baseline hazard of"
+        " all the sites together, and one site's own may be far from that."
+    )
 
 
 def _far(x: Floats, scaling: Scaling) -> Mask:

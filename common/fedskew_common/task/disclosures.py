@@ -88,8 +88,9 @@ HISTOGRAMS = Disclosure(
 )
 SMALL_CELLS = Disclosure(
     "small_cells",
-    "The same, even where a range or a bin has fewer rows than `min_cell`. **Many are one person's,"
-    " and show that person's label.** [Trees](trees.md#what-a-site-gives-away) need this",
+    "The same, even where a range or a bin has fewer rows than `min_cell`. **That shows some"
+    " people's labels and values, and can show a column's lowest and highest.**"
+    " [Trees](trees.md#what-a-site-gives-away) need this",
 )
 PROFILES = Disclosure(
     "profiles",
