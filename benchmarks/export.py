@@ -2,8 +2,8 @@
 
     python -m benchmarks.export DATA
 
-For each, the largest gap between onnxruntime and `predict` over all rows, and the rows that `predict`
-flags. Then the risk by a time, beside Kaplan and Meier's estimate from the pooled rows.
+For each, the largest gap between onnxruntime and `predict` over all rows, and the rows that are
+flagged. Then the risk by a time, beside Kaplan and Meier's estimate from the pooled rows.
 """
 
 import logging

@@ -18,7 +18,7 @@ from fedskew_client.data.paths import format_of
 from fedskew_client.data.shard import RuledOut
 from fedskew_client.data.tables import table_ids
 from fedskew_client.learners import neural_learner
-from fedskew_client.learners.doubts import about_risk, doubts_about
+from fedskew_client.learners.doubts import about_columns, about_risk, doubts_about
 from fedskew_client.learners.saved import opened_for
 from fedskew_client.refusal import Refusal
 from fedskew_common.base.errors import InputError
@@ -87,6 +87,7 @@ def predict(
         answers["risk"] = hazard.risk(outputs[:, 0], at)
         notes.append(about_risk(at))
     doubts = doubts_about(rows, card, ruled_out)
+    notes += about_columns(rows, card.task)
     if flags:
         answers[FLAG] = [doubts.get(row, "") for row in range(len(rows))]
     if id is not None:

@@ -171,6 +171,13 @@ def test_doubtful_rows_are_flagged_under_their_own_ids(trained, tmp_path):
     assert [row["id"] for row in answer["predictions"]] == ["007", "=A1", "NA", "1e5", "", "last"]
 
 
+def test_a_column_with_no_value_is_named(trained, caplog):
+    fedskew.predict(trained, NEW)
+    assert not caplog.text
+    fedskew.predict(trained, NEW.assign(age=None))
+    assert "No row has a value under 'age', which" in caplog.text
+
+
 def test_a_task_can_add_a_mark_for_no_value(trained):
     task = SavedModel.load(trained / "model.safetensors").card.task
     marked = task.model_copy(update={"missing": ["not done"]})

@@ -8,13 +8,16 @@ import numpy as np
 
 from fedskew_client.data.shard import Rows, RuledOut
 from fedskew_client.learners.families.base import in_blocks
+from fedskew_common.base.text import listed
+from fedskew_common.models.forest import column_values, ordered_columns
 from fedskew_common.models.weights import ModelCard
 from fedskew_common.stats.arrays import Floats, Mask
 from fedskew_common.stats.scaling import Scaling
 from fedskew_common.task.fitting import feature_names
+from fedskew_common.task.schema import Task
 
 FAR = 5
-"""Standard deviations from the training mean. No site tells its least or its greatest value."""
+"""Standard deviations from the training mean. A model does not know the least or greatest value."""
 
 
 def doubts_about(rows: Rows, card: ModelCard, ruled_out: Iterable[RuledOut]) -> dict[int, str]:
@@ -41,6 +44,17 @@ def doubts_about(rows: Rows, card: ModelCard, ruled_out: Iterable[RuledOut]) -> 
                 )
         start += len(block)
     return {row: "; ".join(found[row]) for row in sorted(found)}
+
+
+def about_columns(rows: Rows, task: Task) -> list[str]:
+    """A column with no value at all moves every answer, and may have been lost on the way."""
+    if task.kind != "table":
+        return []
+    seen = np.zeros(len(task.columns), bool)
+    for block in in_blocks(rows, task.input_shape[0]):
+        seen |= ~np.isnan(column_values(block, task)).all(axis=0)
+    blank = [c.name for c, has in zip(ordered_columns(task), seen, strict=True) if not has]
+    return [f"No row has a value under {listed(blank)}, which the model uses."] if blank else []
 
 
 def about_risk(time: float) -> str:

@@ -88,9 +88,8 @@ HISTOGRAMS = Disclosure(
 )
 SMALL_CELLS = Disclosure(
     "small_cells",
-    "The same, even where a range or a bin has fewer rows than `min_cell`. **That shows some"
-    " people's labels and values, and can show a column's lowest and highest.**"
-    " [Trees](trees.md#what-a-site-gives-away) need this",
+    "Those ranges and bins of `histograms` that have fewer rows than `min_cell`. Trees need them."
+    " They show some people's labels and values, and can show a column's lowest and highest",
 )
 PROFILES = Disclosure(
     "profiles",
