@@ -21,7 +21,6 @@ from fedskew_server.jobs.fit.result import FitResult, RowsUsed
 from fedskew_server.jobs.fit.spec import FitSpec
 from fedskew_server.jobs.fit.sums import Spread, Summing
 from fedskew_server.jobs.protocol import Assignment, Event, Outcome, Steps, enrolled
-from fedskew_server.jobs.scoring.hazard import with_hazard
 from fedskew_server.jobs.validation.protocol import validated
 
 
@@ -81,8 +80,6 @@ def _solved(
     kind = usual if spec.standard_errors == "auto" else spec.standard_errors
     spread = {} if kind == "model" else summing.spread(design, sites, newton.theta, kind)
     estimates, model = Estimates(solution, spread), saved_model(solution)
-    rows = {"part": "all", "complete": not spec.keep_incomplete}
-    model, skipped = with_hazard(summing.federation, summing.roster, model, sites, None, **rows)
     coefficients, blank = estimates.coefficients(), design.blank_cells()
     dispersion = solution.point.sums.excess / estimates.residual_rows
 
@@ -92,7 +89,6 @@ def _solved(
         *troubles.about_rows(design.rows, held, by_client, blank),
         *troubles.about_terms(solution),
         *troubles.about_errors(kind, grouped, estimates.units, dispersion),
-        *skipped,
         *fields["warnings"],
     ]
     assert newton.first
