@@ -1,12 +1,13 @@
 """A model's scores at one site, with all that intervals, curves and breakdowns need."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Annotated
 
 from pydantic import Field
 
 from fedskew_common.base.schema import Word, added
-from fedskew_common.stats.risk_bins import Cells
+from fedskew_common.stats.risk_bins import MOST_CELLS, Cells
 from fedskew_common.task.scores import Scores
 
 _Rows = Annotated[int, Field(ge=0, le=10**9)]
@@ -19,8 +20,7 @@ class Focus:
     positive: str | None = None
     threshold: float = 0.5
     min_cell: int = 1
-    rates: bool = True
-    """Whether sensitivity and specificity may be given."""
+    most_cells: int = MOST_CELLS
 
 
 class Assessment(Scores):
@@ -52,6 +52,11 @@ class Assessment(Scores):
     def without_cells(self) -> "Assessment":
         parts = {name: part.without_cells() for name, part in self.subgroups.items()}
         return self.model_copy(update={"cells": None, "class_rows": self.sides, "subgroups": parts})
+
+    def without(self, scores: Collection[str]) -> "Assessment":
+        """Nor with what else it says of those scores."""
+        left_out = {"errors": set(scores), "design_effects": set(scores)}
+        return Assessment(**self.model_dump(exclude=dict.fromkeys(scores, True) | left_out))
 
     def plain(self) -> Scores:
         """Only the scores and their errors, as a result shows them."""

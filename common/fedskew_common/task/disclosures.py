@@ -79,13 +79,18 @@ SCORE_COUNTS = Disclosure(
 SUBGROUP_SCORES = Disclosure(
     "subgroup_scores",
     "A model's scores, as far as the other disclosures allow, within each category of one column."
-    " A category with fewer than `min_cell` rows, or so few of either outcome, is left out",
+    " A category with fewer than `min_cell` patients, or so few of either outcome, is left out",
 )
 HISTOGRAMS = Disclosure(
     "histograms",
     "For boosted trees, the training rows in ranges of each numeric column; for each node of a"
     " tree, the rows in each bin of each column, with the sums of their errors; and the validation"
-    " rows' summed loss. **`min_cell` does not hide these cells, so one can be a single person's**",
+    " rows' summed loss",
+)
+SMALL_CELLS = Disclosure(
+    "small_cells",
+    "Those ranges and bins of `histograms` that have fewer rows than `min_cell`. Trees need them."
+    " They show some people's labels and values, and can show a column's lowest and highest",
 )
 PROFILES = Disclosure(
     "profiles",

@@ -55,4 +55,6 @@ def of_all(federation: Federation, ask: Callable[[], T]) -> T:
     except Unmaskable:
         raise
     except JobError as error:
+        if not lost:  # No site is to blame, so starting anew would only fail again.
+            raise
         raise SitesLost(str(error), lost) from error

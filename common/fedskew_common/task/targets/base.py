@@ -102,8 +102,6 @@ class Target(ABC):
     """Whether a label is (event, time) and the output a log hazard, which gives risks by time."""
     details_disclose: ClassVar[Disclosure | None] = None
     """What a site must allow for `assess` to be given a focus."""
-    details_give: ClassVar[str] = ""
-    """What that adds, in words."""
     family: ClassVar[Family] = "number"
 
     def __init__(self, task: "Task") -> None:
@@ -242,8 +240,25 @@ class Target(ABC):
         """Like `score`, with all standard errors that may leave. `focus` asks for the details."""
         return Assessment(**self.score(y, outputs, groups, scaling).model_dump())
 
+    @property
+    def details_give(self) -> str:
+        """What a focus adds, in words."""
+        return ""
+
     def has_details(self, scores: Assessment) -> bool:
         return True
+
+    def of_category(self, scores: Assessment, exact: bool) -> Assessment:
+        """What may leave of one category's scores. `exact` says that no `counted` kind is rare."""
+        return scores
+
+    def completed(self, scores: Assessment) -> Assessment | None:
+        """With an estimate of a main score that `of_category` took out; None if there is none."""
+        return scores
+
+    def possible_scores(self) -> dict[str, Score]:
+        """Those of `scores` and `detail_scores` that this task can have."""
+        return {score.name: score for score in (*self.scores, *self.detail_scores)}
 
     def units_behind(self, score: Score, scores: Assessment) -> float:
         """How many independent rows a score rests on."""
@@ -282,7 +297,7 @@ class Target(ABC):
     def counted(
         self, y: Labels, outputs: Floats | None = None, focus: Focus | None = None
     ) -> Integers:
-        """Each row's kind, where scores tell the kinds' counts; with `outputs`, at a threshold."""
+        """Each row's kind, where scores tell the kinds' counts; with `outputs`, by its answer."""
         return np.zeros(len(y), np.int64)
 
     def no_scores(self, rows: int) -> Scores:

@@ -1,7 +1,7 @@
 """Asking the sites for a model's scores, each for as much as it allows."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -93,10 +93,7 @@ def _masked_counts(federation: Federation, calls: Mapping[str, Call]) -> tuple[W
         unpooled.remove(answer.client)
         return {"": Term(answer.arrays["sums"])}
 
-    again = {
-        name: Call(call.request.model_copy(update={"by": None}), call.arrays, summed=layout)
-        for name, call in calls.items()
-    }
+    again = {name: replace(call, summed=layout) for name, call in calls.items()}
     return federation.sum(again, optional=True, terms=terms).total(), unpooled
 
 
@@ -129,8 +126,11 @@ def _check(request: ScoreModel, site: Enrolled, reply: Assessment) -> None:
         raise ValueError("it holds a breakdown that was not asked for")
     if sum(part.rows for part in reply.subgroups.values()) > reply.rows:
         raise ValueError("its categories have more rows than it has")
+    target = request.card.task.labels
+    target.check_scores(reply)
     for scores in (reply, *reply.subgroups.values()):
-        request.card.task.labels.check_scores(scores)
+        for score in (*target.scores, *target.detail_scores):
+            score.check(scores)
         if (scores.units or 1) > scores.rows * (1 + 1e-9):
             raise ValueError("it claims more groups than rows")
         if scores.sides and sum(scores.sides) != scores.rows:

@@ -11,40 +11,48 @@ from fedskew_common.task.targets.class_details import (
 )
 from fedskew_server.jobs.scoring.result import Curves, Interval, Scoring
 from fedskew_server.jobs.spec import ScoringSpec
+from fedskew_server.jobs.validation.summary import LEVEL_MARGIN
 from fedskew_server.pages.blocks import COLOURS, Block, Figure, Section, Table, Text, axis
 from fedskew_server.pages.charts import forest_plot
 
 _DIAGONAL = {"type": "line", "x0": 0, "y0": 0, "x1": 1, "y1": 1, "line": {"dash": "dot"}}
+_SIDE_BY_SIDE = 3
 
 
 def shown(score: Score, interval: Interval | None) -> str:
     """Such as "0.795 (0.781 to 0.809)"."""
     if interval is None:
         return NOTHING
-    ends = f"{score.show(interval.low)} to {score.show(interval.high)}"
-    return f"{score.show(interval.estimate)} ({ends})"
+    values = [interval.estimate, interval.low, interval.high]
+    # Beside a wide interval, the digits of a value near 0 would be noise.
+    plain = interval.high - interval.low > 0.02 and not score.percent
+    estimate, low, high = (f"{v:z,.3f}" if plain else score.show(v) for v in values)
+    return f"{estimate} ({low} to {high})"
+
+
+def overall(score: Score, result: Scoring) -> str:
+    """A site that hides its labels can leave a score with no interval."""
+    interval = result.intervals.get(score.name)
+    return shown(score, interval) if interval else f"{score.show(score.of(result))} (no interval)"
 
 
 def scoring_sections(
     target: type[Target], result: Scoring, spec: ScoringSpec, leading: Score
 ) -> list[Section]:
     """`leading` is the score that is drawn for each client."""
+    notes = [Text(note, "note") for note in result.skipped]
     if not result.intervals:
-        return [Section("Scores", [Text(note, "note") for note in result.skipped])] * bool(
-            result.skipped
-        )
-    scores = [s for s in (*target.scores, *target.detail_scores) if s.name in result.intervals]
-    rows = [[_heading(s, result, spec), shown(s, result.intervals[s.name])] for s in scores]
+        return [Section("Scores", [*notes])] if notes else []
+    scores = [s for s in (*target.scores, *target.detail_scores) if s.of(result) is not None]
+    rows = [[heading_of(score, result, spec), overall(score, result)] for score in scores]
     blocks: list[Block] = [Table("Over all clients", ["Score", "Value (95% interval)"], rows)]
     if curves := result.curves:
         blocks += [*_about_risks(result, curves), *_roc(curves), _calibration(curves)]
-    if result.breakdown:
-        blocks.append(_breakdown(scores, result, spec))
-    blocks += [*_by_client(leading, result), *(Text(note, "note") for note in result.skipped)]
+    blocks += [*_breakdown(scores, result, spec), *_by_client(leading, result), *notes]
     return [Section("Scores", blocks)]
 
 
-def _heading(score: Score, result: Scoring, spec: ScoringSpec) -> str:
+def heading_of(score: Score, result: Scoring, spec: ScoringSpec) -> str:
     if score.name in ("sensitivity", "specificity"):
         return f"{score.heading} at a risk of {spec.threshold:g}"
     if score.name == "auroc" and len(result.intervals_by_client) > 1:
@@ -64,7 +72,10 @@ def _about_risks(result: Scoring, curves: Curves) -> list[Block]:
         text += " Its risks are too extreme: the calibration slope is under 1."
     elif slope and slope.low > 1:
         text += " Its risks vary too little: the calibration slope is over 1."
-    blocks: list[Block] = [Text(text)]
+    blocks: list[Block] = [Text(text + _off_at_sites(result))]
+    if others := [name for name in result.intervals_by_client if name not in curves.clients]:
+        note = f"The pooled AUROC, the scores under it and the curves leave out {in_words(others)}."
+        blocks.append(Text(note, "note"))
     if curves.estimated:
         note = (
             f"At {in_words(curves.estimated)}, a count of right or wrong answers was too small to"
@@ -72,6 +83,20 @@ def _about_risks(result: Scoring, curves: Curves) -> list[Block]:
         )
         blocks.append(Text(note, "note"))
     return blocks
+
+
+def _off_at_sites(result: Scoring) -> str:
+    """Risks that are too high at some sites and too low at others look right on the whole."""
+    by_client = result.intervals_by_client
+    levels = {n: own[INTERCEPT.name] for n, own in by_client.items() if INTERCEPT.name in own}
+    off = {
+        "high": [name for name, level in levels.items() if level.high < -LEVEL_MARGIN],
+        "low": [name for name, level in levels.items() if level.low > LEVEL_MARGIN],
+    }
+    said = [f"too {way} at {in_words(sites)}" for way, sites in off.items() if sites]
+    if not said or len(by_client) == 1:
+        return ""
+    return f" Site by site, its risks are clearly {'; and '.join(said)}."
 
 
 def _square(x_title: str, y_title: str) -> dict[str, object]:
@@ -113,14 +138,19 @@ def _calibration(curves: Curves) -> Figure:
     return Figure(Table("Calibration curve", header, rows), [trace], _square(*header[:2]), note)
 
 
-def _breakdown(scores: list[Score], result: Scoring, spec: ScoringSpec) -> Table:
-    parts = result.breakdown.values()
-    rows = [["Rows", *(f"{part.rows:,}" for part in parts)]]
-    rows += [
-        [_heading(score, result, spec), *(shown(score, p.intervals.get(score.name)) for p in parts)]
-        for score in scores
-    ]
-    return Table(f"By {spec.by}, with 95% intervals", ["Score", *result.breakdown], rows)
+def _breakdown(scores: list[Score], result: Scoring, spec: ScoringSpec) -> list[Table]:
+    categories, tables = list(result.breakdown), []
+    given = [s for s in scores if any(s.name in p.intervals for p in result.breakdown.values())]
+    for start in range(0, len(categories), _SIDE_BY_SIDE):
+        names = categories[start : start + _SIDE_BY_SIDE]
+        parts = [result.breakdown[name] for name in names]
+        rows = [["Rows", *(f"{part.rows:,}" for part in parts)]]
+        rows += [
+            [heading_of(s, result, spec), *(shown(s, part.intervals.get(s.name)) for part in parts)]
+            for s in given
+        ]
+        tables.append(Table(f"By {spec.by}, with 95% intervals", ["Score", *names], rows))
+    return tables
 
 
 def _by_client(score: Score, result: Scoring) -> list[Block]:
