@@ -97,8 +97,8 @@ class Masker:
     def _require_cover(self, request: JobQuery) -> None:
         if self._demand and not request.setup.secure:
             raise Refusal("its policy demands masking; start the job with --secure")
-        if self._demand and request.own_sums:
-            raise Refusal("its policy demands masking, and this would show its own sums")
+        if request.setup.secure and request.own_sums:
+            raise Refusal("this would show its own sums, which a secure job hides")
         if request.setup.secure and request.adds_up != bool(request.masking):
             raise Refusal(
                 "in a secure job, it masks what adds up and sends none of it in the clear"

@@ -13,7 +13,12 @@ from fedskew_client.queries.introduction import (
 from fedskew_client.queries.labels import ScoringConstant, SummingColumns, SummingLabels
 from fedskew_client.queries.masking import Confirming, Offering, ShowingKeys, Unmasking
 from fedskew_client.queries.models import Evaluating, Initializing, ListingFrozen, Training
-from fedskew_client.queries.profiles import CheckingModel, Profiling, SummingGradients
+from fedskew_client.queries.profiles import (
+    CheckingModel,
+    PoolingColumns,
+    Profiling,
+    SummingGradients,
+)
 from fedskew_client.queries.regression import Deriving, Surveying
 from fedskew_client.queries.scoring import ScoringModel, SummingHazard
 from fedskew_client.queries.trees import CountingRanges, SummingHistograms
@@ -43,6 +48,7 @@ _BUILT_IN: list[type[Responder[Any]]] = [
     SummingHistograms,
     ScoringModel,
     Profiling,
+    PoolingColumns,
     SummingGradients,
     CheckingModel,
     SummingHazard,

@@ -9,6 +9,8 @@ from fedskew_client.profiling.rows import DescribedRows, described_rows
 from fedskew_client.queries.base import Responder
 from fedskew_client.refusal import Refusal
 from fedskew_common.base.schema import Schema
+from fedskew_common.queries.base import Done
+from fedskew_common.queries.pooled_columns import PoolColumns
 from fedskew_common.queries.profiles import MAX_VARIABLES, Profile, ProfileColumns
 from fedskew_common.queries.residuals import CheckModel, Gradient, Residuals, SumGradients
 from fedskew_common.task.variables import variables_of
@@ -47,6 +49,16 @@ class Profiling(_Describing[ProfileColumns]):
             curve = coarse_curve(event.values == 1, rows.times, least)
         fixes = [fix.model_copy(update={"why": ""}) for fix in self.site.fixes]
         return Profile(distributions=shown, curve=curve, min_cell=least, fixes=fixes)
+
+
+class PoolingColumns(Responder[PoolColumns]):
+    query = PoolColumns
+
+    def answer(self, request: PoolColumns, received: Records) -> tuple[Schema, Records]:
+        profiling = Profiling(self.site, self.policy, self.abilities)
+        profile = profiling.profile(ProfileColumns(setup=request.setup))
+        variables = variables_of(self.site.task_for(request.setup))
+        return Done(), {"sums": request.tallied(profile, variables)}
 
 
 class _Modelling(_Describing[_AboutModel], Generic[_AboutModel]):

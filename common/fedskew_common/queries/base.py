@@ -54,7 +54,7 @@ class Query(Schema):
     unmasked: ClassVar[type[Schema]] = Done
     """The keys of the reply that still leave when it is masked."""
     own_sums: ClassVar[bool] = False
-    """It exists to show one site's sums, so a site that demands masking refuses it."""
+    """It exists to show one site's sums, so a site refuses it in a secure job."""
 
     @classmethod
     def __pydantic_init_subclass__(cls, **settings: Any) -> None:

@@ -46,6 +46,13 @@ class Distribution(Reply):
     inflation: float = added(1, ge=1, le=10**9)
     """By how much a patient's several rows inflate the variance of the mean."""
 
+    def exact_counts(self) -> list[int | None]:
+        """Without the cell that holds the withheld ones too."""
+        counts = list(self.counts)
+        if None in counts:
+            counts[next(at for at, count in enumerate(counts) if count)] = None
+        return counts
+
 
 class Curve(Schema):
     """Kaplan and Meier's estimate of the share with no event yet."""
@@ -68,3 +75,4 @@ class ProfileColumns(JobQuery):
     discloses = (PROFILES,)
     jobs = (EXPLAIN,)
     reply_bytes = 16 * 2**20
+    own_sums = True

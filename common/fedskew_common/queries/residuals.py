@@ -50,6 +50,7 @@ class _AboutModel(JobQuery):
     discloses = (RESIDUALS,)
     jobs = (EXPLAIN,)
     reply_bytes = 32 * 2**20
+    own_sums = True
 
     common: CommonModel
 

@@ -19,6 +19,7 @@ from fedskew_common.queries.introduction import DescribeData
 from fedskew_common.queries.labels import SumColumns, SumLabels
 from fedskew_common.queries.masking import AskOffer, Confirm, ShowKeys, Unmask
 from fedskew_common.queries.models import Evaluate, Train
+from fedskew_common.queries.profiles import ProfileColumns
 from fedskew_common.queries.training import LocalTraining
 from fedskew_common.wire.flower_internals import allow_messages, assign_id
 from fedskew_common.wire.records import body_of, pack, to_record, weights_in
@@ -191,6 +192,8 @@ def test_nothing_that_adds_up_leaves_in_the_clear(server):
     for request in (_training(SETUP), QUESTION, SumColumns(setup=SETUP)):
         with pytest.raises(Refused, match="none of it in the clear"):
             server.ask(0, request)
+    with pytest.raises(Refused, match="would show its own sums"):
+        server.ask(0, ProfileColumns(setup=Setup(job="explain", secure=True)))
     with pytest.raises(Refused, match="only in a measurement"):
         server.ask(0, _training(SETUP, seal_for=SealFor(layout=[], readers=server.keys)))
     with pytest.raises(Refused, match="neither trains nor keeps"):

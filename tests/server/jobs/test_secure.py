@@ -3,6 +3,7 @@
 import json
 
 import numpy as np
+import pandas as pd
 import pytest
 from flwr.app import Error, Message
 
@@ -18,6 +19,7 @@ from fedskew_server.federation.patience import Patience
 from fedskew_server.federation.secure import Secure, Seen
 from fedskew_server.grid.fleet import FlowerFleet
 from fedskew_server.grid.memory import MemoryGrid
+from fedskew_server.jobs.explain.spec import ExplainSpec
 from fedskew_server.jobs.fit.spec import FitSpec
 from fedskew_server.jobs.recommend.spec import RecommendSpec
 from fedskew_server.jobs.registry import check_spec, find_kind
@@ -115,6 +117,31 @@ def test_secure_trees_and_their_pooled_curves_are_the_plain_ones(blobs):
     assert masked.result.pooled_auroc == pytest.approx(plain.result.pooled_auroc, abs=1e-9)
     assert masked.result.baseline == plain.result.baseline
     assert not any('"cells"' in json.dumps(entry) for entry in _of_secure_job(blobs[0]))
+
+
+def test_a_secure_explanation_has_the_pooled_columns_and_compares_nothing(tmp_path):
+    frames = wards("number")
+    frames["ward-0"].loc[:1, "smoker"] = "once"  # Too few to be counted.
+    frames["ward-1"].loc[:19, "marker"] = np.nan
+    sites = sites_from(frames, tmp_path, **ROLES["number"])
+    plain, masked = (outcome.result for outcome in both(sites, ExplainSpec))
+    for name, column in plain.columns.items():
+        found, wanted = (
+            pd.json_normalize(c.pooled.model_dump()).iloc[0] for c in (masked.columns[name], column)
+        )
+        assert dict(found.drop("about.quartiles")) == pytest.approx(
+            dict(wanted.drop("about.quartiles"))
+        )
+    stay = pd.concat(frames.values()).stay
+    assert masked.columns["stay"].pooled.mean == pytest.approx(stay.mean())
+    quartiles = masked.columns["stay"].pooled.about.quartiles
+    assert quartiles == pytest.approx(
+        stay.quantile([0.25, 0.5, 0.75]).tolist(), abs=stay.std() / 20
+    )
+    assert masked.columns["smoker"].pooled.counts["once"] is None
+    assert "cannot tell" in find_kind("explain").sections(masked)[0].blocks[0].text
+    assert list(find_kind("explain").files(masked)) == ["table1.csv"]
+    assert "distributions" not in json.dumps(_of_secure_job(sites[0]))
 
 
 def _of_secure_job(site):

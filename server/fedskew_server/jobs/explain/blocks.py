@@ -4,7 +4,7 @@ from collections import Counter
 
 from fedskew_server.jobs.explain.figures import forest, overlay, site_map, stacked, survival_curves
 from fedskew_server.jobs.explain.result import ExplainResult, Finding
-from fedskew_server.jobs.explain.tables import LEGEND, findings_table, table_one
+from fedskew_server.jobs.explain.tables import ESTIMATES, LEGEND, findings_table, table_one
 from fedskew_server.pages.blocks import Block, Section, Text
 
 _MOST_FAULTS = 8
@@ -31,6 +31,8 @@ _UNSEEN = (
 
 
 def explanation_sections(result: ExplainResult) -> list[Section]:
+    if result.settings.secure:
+        return _pooled_sections(result)
     faults = [finding for finding in result.findings if finding.fault]
     differences = [finding for finding in result.findings if not finding.fault]
     costs: list[Block] = [Text(cost.text) for cost in result.costs[:_MOST_COSTS]]
@@ -63,6 +65,15 @@ def explanation_sections(result: ExplainResult) -> list[Section]:
         Section("All findings", [findings_table(result)] * bool(result.findings), detail=True),
     ]
     return [section for section in sections if section.blocks]
+
+
+def _pooled_sections(result: ExplainResult) -> list[Section]:
+    lead, *notes = result.notes
+    table: list[Block] = [table_one(result), Text(ESTIMATES, "note")]
+    return [
+        Section("Findings", [Text(lead, "lead")]),
+        Section("Table 1", [*table, *(Text(note, "note") for note in notes)]),
+    ]
 
 
 def _lead(result: ExplainResult, faults: int, differences: int) -> str:

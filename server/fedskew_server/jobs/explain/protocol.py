@@ -5,6 +5,7 @@ from functools import partial
 
 from fedskew_common.base.text import in_words
 from fedskew_common.queries.profiles import EXPLAIN, Distribution, Profile, ProfileColumns
+from fedskew_common.queries.spread import Spread
 from fedskew_common.task.disclosures import RESIDUALS, line_to_allow
 from fedskew_common.task.fixes import Fix
 from fedskew_common.task.variables import Variable, variables_of
@@ -14,9 +15,10 @@ from fedskew_server.federation.federation import Federation
 from fedskew_server.federation.roster import Roster
 from fedskew_server.jobs.explain.common_model import Checked, check_common_model
 from fedskew_server.jobs.explain.findings import Evidence, examine
+from fedskew_server.jobs.explain.pooled import pooled_explanation
 from fedskew_server.jobs.explain.result import ExplainResult, Finding
 from fedskew_server.jobs.explain.spec import ExplainSpec
-from fedskew_server.jobs.explain.spread import Column, Spread
+from fedskew_server.jobs.explain.spread import Column
 from fedskew_server.jobs.explain.survival import pooled_survival, weibull_shape
 from fedskew_server.jobs.explain.table_one import column_report
 from fedskew_server.jobs.explain.words import percent
@@ -29,6 +31,8 @@ def explain(federation: Federation, spec: ExplainSpec, assignment: Assignment) -
     """It is short and draws nothing at random, so it resumes by starting again."""
     roster = enrol(federation, EXPLAIN)
     yield enrolled(roster)
+    if spec.secure:
+        return Outcome(pooled_explanation(federation, roster, spec, assignment.job))
     variables = variables_of(roster.task)
     profiles = federation.insist(partial(_profiles, federation, roster, variables))
     yield Event(

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from fedskew_common.queries.profiles import Distribution
+from fedskew_common.queries.spread import Spread
 from fedskew_server.jobs.explain.result import ColumnReport, Figures, Histogram, Summary
-from fedskew_server.jobs.explain.spread import Column, Spread
+from fedskew_server.jobs.explain.spread import Column
 from fedskew_server.jobs.explain.words import amount
 
 _QUARTERS = [0.25, 0.5, 0.75]
@@ -60,7 +61,7 @@ def standardised_differences(column: Column) -> dict[str, float]:
 def _summary(
     column: Column, spread: Spread, sent: list[Distribution], difference: float | None
 ) -> Summary:
-    missing = _total([_exact_counts(one)[-1] for one in sent])
+    missing = _total([one.exact_counts()[-1] for one in sent])
     exact: dict[str, Any] = {"missing": None if missing is None else missing / spread.rows}
     about: dict[str, Any] = {}
     # A share made up for a few rows would pass for a count.
@@ -96,7 +97,7 @@ def _levels(column: Column) -> list[float]:
 
 
 def _count_of(level: float, sent: Distribution, column: Column) -> int | None:
-    counts = _exact_counts(sent)
+    counts = sent.exact_counts()
     if column.variable.categories:
         return counts[1 + int(level)]
     if level in sent.values:
@@ -106,14 +107,6 @@ def _count_of(level: float, sent: Distribution, column: Column) -> int | None:
 
 def _total(counts: list[int | None]) -> int | None:
     return None if None in counts else sum(filter(None, counts))
-
-
-def _exact_counts(sent: Distribution) -> list[int | None]:
-    """Without the cell that holds the withheld ones too."""
-    counts = list(sent.counts)
-    if None in counts:
-        counts[next(at for at, count in enumerate(counts) if count)] = None
-    return counts
 
 
 def _histogram(column: Column) -> Histogram:

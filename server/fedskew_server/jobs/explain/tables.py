@@ -8,10 +8,13 @@ from fedskew_server.jobs.explain.result import ColumnReport, ExplainResult, Summ
 from fedskew_server.jobs.explain.words import on_scale, percent, roughly
 from fedskew_server.pages.blocks import Table
 
-LEGEND = (
+ESTIMATES = (
     "A figure after ~ is an estimate. A figure is withheld where it rests on too few rows, or would"
-    " give such a count away. Shares are among the rows that have a value. The standardised"
-    " difference is a site's distance from the other sites together, in standard deviations."
+    " give such a count away. Shares are among the rows that have a value."
+)
+LEGEND = (
+    f"{ESTIMATES} The standardised difference is a site's distance from the other sites together,"
+    " in standard deviations."
 )
 _WITHHELD = "withheld"
 
@@ -21,6 +24,7 @@ def table_one(
 ) -> Table:
     """With `sites` and `names`, an excerpt of one line for each of those columns."""
     shown = list(result.clients) if sites is None else sites
+    shown = [] if result.settings.secure else shown
     rows = {site: member.train_rows + member.test_rows for site, member in result.clients.items()}
     lines: list[list[str]] = [
         ["Rows", *(f"{n:,}" for n in (sum(rows.values()), *map(rows.__getitem__, shown)))]

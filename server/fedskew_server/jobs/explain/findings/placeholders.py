@@ -3,9 +3,10 @@
 import numpy as np
 
 from fedskew_common.queries.profiles import CODES
+from fedskew_common.queries.spread import Spread
 from fedskew_server.jobs.explain.findings.faults import Faults
 from fedskew_server.jobs.explain.findings.questions import two_shares
-from fedskew_server.jobs.explain.spread import Column, Spread
+from fedskew_server.jobs.explain.spread import Column
 from fedskew_server.jobs.explain.words import on_scale, percent, roughly
 
 _P_VALUE = 1e-3

@@ -15,10 +15,11 @@ import numpy as np
 from scipy.special import chdtrc
 
 from fedskew_common.queries.residuals import Estimate, Misses
+from fedskew_common.queries.spread import Spread
 from fedskew_server.jobs.explain.common_model import Checked
 from fedskew_server.jobs.explain.findings.faults import Faults
 from fedskew_server.jobs.explain.findings.questions import contrast, two_shares
-from fedskew_server.jobs.explain.spread import Column, Spread
+from fedskew_server.jobs.explain.spread import Column
 from fedskew_server.jobs.explain.words import percent
 
 Contrasts = dict[str, Estimate]

@@ -11,11 +11,12 @@ import numpy as np
 from scipy.special import kolmogorov
 
 from fedskew_common.queries.profiles import CODES
+from fedskew_common.queries.spread import Spread
 from fedskew_common.stats.arrays import Floats
 from fedskew_server.jobs.explain.findings.conversions import KNOWN, OF_TIME, TENS, Conversion
 from fedskew_server.jobs.explain.findings.faults import Faults
 from fedskew_server.jobs.explain.findings.placeholders import lies_apart
-from fedskew_server.jobs.explain.spread import Column, Spread
+from fedskew_server.jobs.explain.spread import Column
 from fedskew_server.jobs.explain.words import amount
 
 _MIDDLE = np.linspace(0.1, 0.9, 33)
