@@ -142,7 +142,7 @@ def main(mnist, case, folder):
 
 
 if __name__ == "__main__":
-    logging.getLogger("flwr").setLevel(logging.ERROR)
+    logging.disable(logging.WARNING)
     for chosen in sys.argv[2:] or CASES:
         with tempfile.TemporaryDirectory() as scratch:
             main(sys.argv[1], chosen, Path(scratch))

@@ -61,7 +61,7 @@ class ScoreConstant(_AboutLabels):
     message_type = "query.constant"
     reply = Scores
     discloses = (*_AboutLabels.discloses, SCORES)
-    told = "the scores of one constant answer, which show what its scored labels are like"
+    told = "the scores of one constant answer"
 
     outputs: list[float] = Field(max_length=MAX_CLASSES)
     part: Literal["test", "all"] = added("test")

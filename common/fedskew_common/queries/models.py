@@ -123,7 +123,7 @@ class Evaluate(JobQuery):
     reply = Scores
     discloses = (SCORES, AGREEMENT)
     since = "0.1.0"
-    told = "its scores"
+    told = "a model's scores there, which can show the mean or the shares of its labels"
 
     part: Literal["test", "validation", "train", "all"] = "test"
     holdout: bool = False

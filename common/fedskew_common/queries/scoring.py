@@ -40,7 +40,7 @@ class ScoreModel(AboutModel):
     reply = Assessment
     discloses = (SCORES, SCORE_COUNTS, SUBGROUP_SCORES)
     reply_bytes = 2**21
-    told = "its scores"
+    told = "a model's scores there, which can show the mean or the shares of its labels"
     summed = "the rows of each class by predicted risk"
 
     part: Rows = "test"

@@ -8,7 +8,7 @@ from fedskew_server.federation.federation import Federation
 from fedskew_server.federation.secure import Secure, Seen
 from fedskew_server.jobs.protocol import Assignment, Event, Steps, relayed
 from fedskew_server.jobs.result import Result, Secured
-from fedskew_server.pages.blocks import Block, Section, Text
+from fedskew_server.pages.blocks import Section, Text
 
 _KEY = "secure"
 _REGROUPED = (
@@ -41,13 +41,13 @@ def secured(
 def secure_sections(secure: Secured | None) -> list[Section]:
     if secure is None:
         return []
-    blocks: list[Block] = []
+    lines = []
     if secure.masked:
-        sums = (
-            f"Only as sums over at least {secure.fewest_sites} sites: {'; '.join(secure.masked)}."
-        )
-        blocks.append(Text(sums))
+        over = f"only as sums over {secure.fewest_sites} sites or more"
+        lines.append(f"The server had these {over}: {'; '.join(secure.masked)}.")
     if secure.sealed:
-        blocks.append(Text("No traveling model: each was encrypted for the sites."))
-    blocks.append(Text(f"From each site by itself: {'; '.join(secure.site_by_site)}."))
-    return [Section("What the server saw", blocks)]
+        lines.append("The server could read no traveling model, as each was sealed for the sites.")
+    lines.append(
+        f"Of each site by itself, the server had at most: {'; '.join(secure.site_by_site)}."
+    )
+    return [Section("What the server saw", list(map(Text, lines)))]
