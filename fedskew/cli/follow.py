@@ -67,11 +67,7 @@ def save(coordinator: Coordinator, result: dict[str, Any], out: Path) -> None:
         ]
     _set_aside([file for file in earlier if file.exists()])
     write_text(path, json.dumps(result, indent=2) + "\n")
-    for name, text in files.items():
-        if name.endswith("/"):
-            (out / name).mkdir()
-        else:
-            write_text(out / name, text)
+    write_files(files, out)
     saved = [path, *tops]
     for name in result.get("models", {}):
         saved.append(coordinator.download_model(job, out / f"{file_stem(name)}.safetensors", name))
@@ -79,6 +75,15 @@ def save(coordinator: Coordinator, result: dict[str, Any], out: Path) -> None:
         coordinator.save_site_models(job, out / "site-models")
         saved.append(out / "site-models")
     stderr.print(f"Saved {', '.join(map(str, saved))}")
+
+
+def write_files(files: dict[str, str], out: Path) -> None:
+    """A name that ends in / is a folder."""
+    for name, text in files.items():
+        if name.endswith("/"):
+            (out / name).mkdir(exist_ok=True)
+        else:
+            write_text(out / name, text)
 
 
 def _set_aside(files: list[Path]) -> None:

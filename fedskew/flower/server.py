@@ -6,7 +6,7 @@ from pathlib import Path
 from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 
-from fedskew.cli.follow import check_out
+from fedskew.cli.follow import check_out, write_files
 from fedskew.cli.show import show_result
 from fedskew.flower.config import (
     SITES_FILE,
@@ -81,6 +81,7 @@ def _await_simulation(grid: Grid, config: RunConfig, shards: Path, folder: Path)
 
 def _keep(outcome: Outcome, spec: JobSpec, folder: Path) -> None:
     write_text(folder / f"{spec.kind}.json", outcome.result.model_dump_json(indent=2) + "\n")
+    write_files(find_kind(spec.kind).files(outcome.result), folder)
     for name, model in outcome.models.items():
         model.save(folder / f"{file_stem(name)}.safetensors")
     show_result(outcome.result.model_dump(mode="json"))

@@ -40,6 +40,7 @@ def test_the_tutorial_goes_from_raw_files_to_predictions(test_data, tmp_path):
     shutil.copytree(test_data / "heart-disease", tmp_path / "heart+disease")
     run_script(documented("tutorial.md", "sh"), tmp_path)
 
+    assert set(read_json(tmp_path / "explained/explain.json")["fixes"]) == {"switzerland", "va"}
     real, control = (read_json(tmp_path / out / "measure.json") for out in ("measured", "control"))
     assert list(real["clients"]) == list(heart.HOSPITALS)
     for result in (real, control):

@@ -132,13 +132,17 @@ def test_two_nodes_of_one_name_are_not_taken_for_one(tmp_path):
 
 
 @pytest.mark.slow
-def test_flowers_simulation_trains_on_survival_times_as_our_server_does(tmp_path):
+def test_flowers_simulation_trains_on_and_explains_survival_times_as_our_server_does(tmp_path):
     shards = write_tables(wards("survival", [100, 120]), tmp_path / "sites")
     with LocalFederation(shards, **ROLES["survival"]) as federation:
-        ours = federation.train(rounds=1)
+        ours, our_table = federation.train(rounds=1), federation.explain().model_dump(mode="json")
     nodes = {"num-supernodes": 2, "client-resources-num-cpus": 1}
     with SuperLink(tmp_path / "home", simulation=True) as link:
         settings = {"shards": shards, "rounds": 1, **ROLES["survival"]}
         trained, _ = run(link, tmp_path / "out", "train", settings, simulated=nodes)
+        del settings["rounds"]
+        explained, folder = run(link, tmp_path / "out", "explain", settings, simulated=nodes)
+    assert explained["columns"] == our_table["columns"]
+    assert "ward-1" in (folder / "table1.csv").read_text(encoding="utf-8")
     assert (trained["model_sha256"], trained["c_index"]) == (ours.model_sha256, ours.c_index)
     assert trained["baseline"]["c_index"] == 0.5
