@@ -12,12 +12,14 @@ from fedskew_client.data import Shard, draft_task
 from fedskew_client.data.features import numeric_features
 from fedskew_client.data.owner import as_its_site
 from fedskew_client.guard.gate import Gate, load_policy
+from fedskew_client.guard.ledger import Cap
 from fedskew_client.queries import known_disclosures
 from fedskew_client.refusal import Refusal
 from fedskew_client.site import Site
 from fedskew_common.base.errors import InputError
 from fedskew_common.base.logs import printable
 from fedskew_common.base.schema import Schema
+from fedskew_common.models.privacy import Privacy
 from fedskew_common.queries.base import Setup
 from fedskew_common.queries.introduction import Describe, Description
 from fedskew_common.queries.labels import SumLabels
@@ -52,6 +54,8 @@ class Inspection(Schema):
     missing: dict[str, int]
     fixes: list[AppliedFix]
     warnings: list[str]
+    private: Cap | None = None
+    """What its policy demands of private training."""
     leaves: Description
     """The client's reply as a job starts."""
     label_sums: ColumnSums | None
@@ -76,6 +80,9 @@ def inspect(
     task = load_task(task_file) if task_file else task
     task, fixes, doubts = as_its_site(data, task, fix_file, site_name)
     setup = Setup.parse({"job": (policy.jobs or ["measure"])[0], "model": model}, "inspect")
+    if policy.private:
+        demanded = {"job": "train", "privacy": Privacy(job="inspect", epsilon=1)}
+        setup = setup.model_copy(update=demanded)
     with tempfile.TemporaryDirectory() as state:
         site = Site("site", data, task, "cpu", Path(state), fixes=fixes)
         shard, gate, sums = site.shard, Gate(site, policy), None
@@ -87,7 +94,7 @@ def inspect(
             site.learner.rehearse(setup)
         except Refusal as refusal:
             raise InputError(f"This site could not train and predict: {refusal}.") from None
-        if policy.allows(shard.task.labels.sums_disclose):
+        if policy.allows(shard.task.labels.sums_disclose) and not policy.private:
             sums = dict(gate.respond(SumLabels(setup=setup), {})[0])["sums"]
     strata, names = shard.task.labels.strata(np.concatenate([shard.train.y, shard.test.y]))
     train, test = (
@@ -104,6 +111,7 @@ def inspect(
         warnings=list(
             dict.fromkeys([*warnings, *doubts, *shard.warnings, *map(str, shard.ruled_out)])
         ),
+        private=policy.private,
         leaves=leaves,
         label_sums=sums,
         disclosures={
@@ -150,6 +158,12 @@ def lines(report: Inspection) -> Iterator[str]:
     if report.label_sums:
         said["label_sums"] = "the count, sum and sum of squares of the labels, less any small ones"
     yield from _aligned(said)
+    if cap := report.private:
+        yield (
+            f"\nThe policy demands private training, to a total of epsilon {cap.epsilon:g} at delta"
+            f" {cap.delta:g}. Of all that follows, what is about training rows leaves with noise or"
+            " not at all."
+        )
     for allowed, title in ((True, "What jobs may ask for"), (False, "What the policy refuses")):
         if kinds := {k: p.what for k, p in report.disclosures.items() if p.allowed == allowed}:
             yield f"\n{title}"

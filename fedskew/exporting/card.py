@@ -14,6 +14,7 @@ from fedskew_common.base.logs import printable
 from fedskew_common.models.weights import ModelCard, Weights, weights_sha256
 from fedskew_common.task.schema import Column
 from fedskew_server.jobs.result import Result
+from fedskew_server.jobs.train.private.blocks import privacy_sections
 from fedskew_server.pages.blocks import Block, Facts, Figure, Table, Text
 from fedskew_server.pages.jobs import read_result
 
@@ -33,6 +34,7 @@ def model_card(
         "Task": _task(card, outputs),
         "Sites and rows": [_sites(result) for result in made[:1]] or [_not_recorded(path)],
         "Scores": [block for r in results for block in _scores(r)] or [_not_recorded(path)],
+        **{section.title: section.blocks for section in privacy_sections(card.privacy)},
         "Limits": [Text(line) for line in (*_limits(card, results), *notes)],
         "Versions": [Facts(versions | {"SHA-256 of the weights": sha256})],
     }
@@ -96,7 +98,7 @@ def _scores(result: Result) -> list[Block]:
     kind, _ = read_result(result.model_dump(mode="json"))
     blocks: list[Block] = [Text(f"{kind.spec.title} {result.job}:")]
     for section in kind.sections(result):
-        for block in [] if section.detail else section.blocks:
+        for block in [] if section.detail or section.title == "Privacy" else section.blocks:
             if isinstance(block, Figure) and (block.table.main or block.listed):
                 blocks.append(block.table)
             elif not isinstance(block, Figure) and getattr(block, "style", "") != "warning":

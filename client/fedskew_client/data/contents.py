@@ -83,9 +83,8 @@ class Contents:
             if not fix.changed
         ]
         sha256 = _sha256(train, test)
-        return Shard(
-            self.task, train, test, sha256, self.missing, warnings, self.fixes, self.ruled_out
-        )
+        notes = self.missing, warnings, self.fixes, self.ruled_out
+        return Shard(self.task, train, test, sha256, *notes, own_split=len(self.parts) == 2)
 
 
 def take(part: Part, positions: Integers) -> Part:

@@ -64,3 +64,5 @@ class Shard:
     warnings: list[str] = field(default_factory=list)
     fixes: list[AppliedFix] = field(default_factory=list)
     ruled_out: list[RuledOut] = field(default_factory=list)
+    own_split: bool = True
+    """False where the test part was held out as the shard was read."""

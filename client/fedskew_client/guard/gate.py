@@ -9,6 +9,7 @@ from pydantic import ValidationError
 
 from fedskew_client.guard.noise import noisy_scores
 from fedskew_client.guard.policy import ALL, Policy
+from fedskew_client.guard.private import require_private
 from fedskew_client.guard.seal import require_unchanged
 from fedskew_client.learners.base import Records
 from fedskew_client.queries import known_disclosures, known_jobs, responders
@@ -97,6 +98,7 @@ class Gate:
             if policy.jobs is not None and job not in policy.jobs:
                 raise Refusal(f"its policy does not allow {job} jobs")
         disclosed = request.disclosed(lambda: self._site.shard.task)
+        require_private(request, disclosed, policy)
         if lacking := [d.name for d in disclosed if not policy.allows(d)]:
             raise Refusal(f"its policy does not allow this; add {line_to_allow(lacking)} to it")
         if policy.noise and responder.under_noise == "refuse":

@@ -6,6 +6,7 @@ import numpy as np
 from pydantic import Field
 
 from fedskew_client.data.shard import Shard
+from fedskew_client.guard.ledger import Cap
 from fedskew_client.guard.noise import Noise
 from fedskew_client.refusal import Refusal
 from fedskew_common.base.schema import Schema, Word
@@ -31,6 +32,7 @@ class Policy(Schema):
     """The least rows, or patients where rows are grouped, for each term of a regression."""
     label_number: bool = True
     """Whether the site says anything about its labels alone."""
+    private: Cap | None = None
     allow: list[Word] = []
     """The disclosures that are off by default and that the site allows; or "all"."""
     noise: Noise | None = None

@@ -1,10 +1,12 @@
 """What a learner is."""
 
 from abc import ABC, abstractmethod
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fedskew_client.data.shard import Rows, Shard
+from fedskew_client.guard.draws import Draws
 from fedskew_common.models.weights import Layout, Weights
 from fedskew_common.queries.base import Setup
 from fedskew_common.queries.models import Evaluate, Initialize, ListFrozen, Train, Trained
@@ -16,6 +18,17 @@ if TYPE_CHECKING:
 
 Records = dict[str, Weights]
 """The array records of a request or a reply, by name."""
+
+
+@dataclass(frozen=True)
+class PrivateSteps:
+    """The steps of DP-SGD that the site's ledger has paid for."""
+
+    count: int
+    rate: float
+    noise: float
+    clip: float
+    draws: Draws
 
 
 class Learner(ABC):
@@ -45,7 +58,13 @@ class Learner(ABC):
         """The parameters that never train."""
 
     @abstractmethod
-    def train(self, request: Train, received: Records) -> tuple[Trained, Records]: ...
+    def check_private(self, setup: Setup) -> None:
+        """Refuse a model or a loss in which one row's part cannot be told from the others'."""
+
+    @abstractmethod
+    def train(
+        self, request: Train, received: Records, private: PrivateSteps | None = None
+    ) -> tuple[Trained, Records]: ...
 
     @abstractmethod
     def evaluate(self, request: Evaluate, received: Records) -> Scores: ...

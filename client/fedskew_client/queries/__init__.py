@@ -12,6 +12,7 @@ from fedskew_client.queries.introduction import (
 )
 from fedskew_client.queries.labels import ScoringConstant, SummingLabels
 from fedskew_client.queries.models import Evaluating, Initializing, ListingFrozen, Training
+from fedskew_client.queries.private import SummingNoisily, TellingSpent
 from fedskew_client.queries.profiles import CheckingModel, Profiling, SummingGradients
 from fedskew_client.queries.regression import Deriving, Surveying
 from fedskew_client.queries.scoring import ScoringModel, SummingHazard
@@ -40,6 +41,8 @@ _BUILT_IN: list[type[Responder[Any]]] = [
     SummingGradients,
     CheckingModel,
     SummingHazard,
+    SummingNoisily,
+    TellingSpent,
 ]
 
 

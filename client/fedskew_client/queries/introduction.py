@@ -73,8 +73,8 @@ class DescribingData(Responder[DescribeData]):
             else None,
             seal=new_seal(self.site) if request.wants_seal else None,
         )
-        if request.setup.job == EXPLAIN:
-            # It needs neither, and either could give back a count that its profile withholds.
+        if request.setup.job == EXPLAIN or request.setup.privacy or self.policy.private:
+            # Either could give back a count that a profile withholds, and neither has noise.
             outline = outline.model_copy(update={"concentration": None, "column_sums": None})
         return outline, {}
 

@@ -8,6 +8,7 @@ import numpy as np
 from fedskew_client.guard.policy import Policy
 from fedskew_client.learners.base import Records
 from fedskew_client.queries.base import Responder
+from fedskew_client.queries.private import privately_trained
 from fedskew_client.refusal import Refusal
 from fedskew_common.base.names import kept_model
 from fedskew_common.base.schema import Schema
@@ -55,6 +56,8 @@ class Training(Responder[Train]):
         return _within_epochs(request, self.policy, len(self.site.shard.train))
 
     def answer(self, request: Train, received: Records) -> tuple[Schema, Records]:
+        if request.setup.privacy:
+            return privately_trained(self.site, self.policy, request, received)
         return self.site.learner.train(request, received)
 
     def trim(self, reply: Trained) -> Schema:

@@ -15,6 +15,7 @@ from safetensors.numpy import save
 from fedskew_common.base.errors import InputError
 from fedskew_common.base.files import replacing
 from fedskew_common.base.schema import Schema, Word, added
+from fedskew_common.models.privacy import Spent
 from fedskew_common.stats.hazard import Hazard
 from fedskew_common.stats.scaling import Scaling
 from fedskew_common.task.disclosures import EVENT_PERIODS, line_to_allow
@@ -91,6 +92,8 @@ class ModelCard(Schema):
     task: Task
     scaling: Scaling | None = None
     label_scaling: Scaling | None = added(None)
+    privacy: dict[Name, Spent] = added({})
+    """By site, if it was trained with differential privacy."""
     family: Word = added("torch")
     """Says how the arrays give outputs: torch, regression or trees."""
     positive: Name | None = added(None)

@@ -7,6 +7,7 @@ from pydantic import AfterValidator, ConfigDict, Field
 
 from fedskew_common.base.logs import printable
 from fedskew_common.base.schema import Schema, Word, added
+from fedskew_common.models.privacy import Privacy
 from fedskew_common.models.weights import ModelCard, Weights
 from fedskew_common.stats.scaling import Scaling
 from fedskew_common.task.disclosures import Disclosure
@@ -16,6 +17,8 @@ from fedskew_common.task.targets.class_labels import MAX_CLASSES
 # Codes of error replies, clear of Flower's own.
 REFUSED = 100
 FAILED = 101
+
+NOISY_SUMS = "query.noisy"
 
 ShortText = Annotated[str, Field(max_length=128), AfterValidator(printable)]
 
@@ -46,6 +49,11 @@ class Query(Schema):
         if hasattr(cls, "message_type") and not getattr(cls, "discloses", None):
             raise TypeError(f"The query {cls.__name__} must say what it discloses.")
 
+    @property
+    def needs(self) -> tuple[str, str]:
+        """The query that a site must know in order to be asked this, and its release."""
+        return self.message_type, self.since
+
     def disclosed(self, task: Callable[[], Task]) -> tuple[Disclosure, ...]:
         """What a site must allow in order to answer, where that depends on its task."""
         return self.discloses
@@ -64,6 +72,8 @@ class Setup(Schema):
     """The federation's number of classes, for sites that know theirs by number only."""
     scaling: Scaling | None = None
     label_scaling: Scaling | None = added(None)
+    privacy: Privacy | None = added(None)
+    """If set, all that leaves about the training rows has noise, but for their number."""
     frozen_seed: int | None = added(None)
     """If set, tensors that never train are not exchanged. The site builds them from this seed, or
     takes them from the array record "frozen" if there is one."""
@@ -77,6 +87,11 @@ class Setup(Schema):
 class JobQuery(Query):
     jobs: ClassVar[tuple[str, ...]] = ("measure", "train")
     """Those that ask it, by the names that a policy uses."""
+
+    @property
+    def needs(self) -> tuple[str, str]:
+        # A site that knows no private training is not even asked to describe itself.
+        return (NOISY_SUMS, "0.2.0") if self.setup.privacy else super().needs
 
     setup: Setup
     seal: ShortText | None = added(None)

@@ -42,6 +42,11 @@ COLUMN_SUMS = Disclosure(
     " is a number, an event or a time is such a column",
     by_default=True,
 )
+MAGNITUDES = Disclosure(
+    "magnitudes",
+    "For private training, how many training rows lie between each two powers of 2, for each"
+    " numeric column that has no range in the task. The counts have noise",
+)
 LABEL_NUMBER = Disclosure(
     "label_number",
     "How uneven the classes are, from 0 (even) to 1 (a single class), but not which are common",
@@ -50,7 +55,8 @@ LABEL_NUMBER = Disclosure(
 WEIGHTS = Disclosure(
     "weights",
     "The trained weights or their change, any arrays of the same shapes that a strategy needs,"
-    " and the rows, steps, mean loss and seconds of the training",
+    " and the rows, steps, mean loss and seconds of the training. In private training, the"
+    " guarantee and its terms take the place of the loss and the seconds",
     by_default=True,
 )
 SCORES = Disclosure(

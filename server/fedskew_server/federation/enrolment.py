@@ -7,6 +7,7 @@ from typing import TypeVar
 from fedskew_common import __version__
 from fedskew_common.base.errors import JobError
 from fedskew_common.base.seeds import derive_seed
+from fedskew_common.models.privacy import Privacy
 from fedskew_common.models.weights import MAX_MODEL_BYTES, Layout, layout_bytes
 from fedskew_common.queries.base import Setup
 from fedskew_common.queries.introduction import Describe, DescribeData, Description, Outline
@@ -30,16 +31,25 @@ def enrol(federation: Federation, job: str, least: int = 1) -> Roster:
     return _enrol(federation, DescribeData(setup=Setup(job=job, model=NO_MODEL)), least)
 
 
-def enrol_for_model(federation: Federation, job: str, spec: ModelSpec, least: int = 1) -> Roster:
+def enrol_for_model(
+    federation: Federation,
+    job: str,
+    spec: ModelSpec,
+    least: int = 1,
+    privacy: Privacy | None = None,
+) -> Roster:
+    """With `privacy`, the roster has no scaling yet."""
     if spec.model == TREES:
         raise JobError(
             "This job compares networks, and trees are the same however the rows are dealt to"
             " sites. Leave --model out, or run `fedskew train --model trees`."
         )
-    roster = _enrol(federation, Describe(setup=Setup(job=job, model=spec.model)), least)
+    roster = _enrol(
+        federation, Describe(setup=Setup(job=job, model=spec.model, privacy=privacy)), least
+    )
     roster.task.labels.check_training(spec)
     roster.task.labels.positive(spec.positive)
-    if roster.task.labels.scaled:
+    if roster.task.labels.scaled and not privacy:
         roster = _with_label_scaling(federation, roster)
     return _without_frozen(federation, roster, derive_seed(spec.seed, "model"))
 

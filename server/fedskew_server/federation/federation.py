@@ -191,13 +191,13 @@ class Federation:
 
     def _able(self, calls: Mapping[str, Call]) -> tuple[dict[str, Node], dict[str, Miss]]:
         """The nodes that can answer, and why the others cannot. 0.1.0 would not even refuse."""
-        newer = {n for n, call in calls.items() if call.request.message_type not in FIRST_QUERIES}
+        newer = {n for n, call in calls.items() if call.request.needs[0] not in FIRST_QUERIES}
         abilities, nodes = self.abilities(newer) if newer else {}, self._nodes()
         able, misses = {}, self._absent((calls.keys() - nodes) | (newer - abilities.keys()))
         for name in sorted(calls.keys() - misses):
-            request = calls[name].request
-            if name in newer and request.message_type not in abilities[name].queries:
-                misses[name] = Miss("refused", upgrade_to(request.since))
+            query, since = calls[name].request.needs
+            if name in newer and query not in abilities[name].queries:
+                misses[name] = Miss("refused", upgrade_to(since))
             else:
                 able[name] = nodes[name]
         return able, misses

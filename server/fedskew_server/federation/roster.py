@@ -13,7 +13,7 @@ from fedskew_common.queries.base import Setup
 from fedskew_common.queries.introduction import Describe, DescribeData, Outline
 from fedskew_common.queries.labels import LabelSums, ScoreConstant, SumLabels
 from fedskew_common.queries.models import Evaluate, Train, Trained
-from fedskew_common.stats.scaling import ColumnSums
+from fedskew_common.stats.scaling import ColumnSums, Scaling
 from fedskew_common.stats.skew.comparison import Sample
 from fedskew_common.task.schema import Task
 from fedskew_common.task.scores import Scores
@@ -91,6 +91,8 @@ class Roster(Schema):
     """The tensors that are exchanged."""
     frozen: Layout = []
     """Those that never train, and so are not."""
+    class_shares: Scaling | None = added(None)
+    """In a private job, where they have noise and are asked for before the training."""
     versions: dict[str, str]
     warnings: list[str]
 
@@ -111,7 +113,7 @@ class Roster(Schema):
         """`processes` have just described themselves. Any other is asked to before it counts."""
         query = DescribeData if self.setup.model == NO_MODEL else Describe
         setup = Setup(job=self.setup.job, model=self.setup.model, classes=self.setup.classes)
-        call = Call(query(setup=setup))
+        call = Call(query(setup=setup.model_copy(update={"privacy": self.setup.privacy})))
         federation.bind(
             {
                 name: Binding(call, partial(self._changed, site), site.seal, processes.get(name))

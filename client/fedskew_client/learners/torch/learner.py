@@ -11,8 +11,8 @@ from torch import nn
 
 from fedskew_client.data.features import numeric_features
 from fedskew_client.data.shard import Part
-from fedskew_client.learners.base import Learner, Records
-from fedskew_client.learners.torch import loaders, training, trial
+from fedskew_client.learners.base import Learner, PrivateSteps, Records
+from fedskew_client.learners.torch import dp_sgd, loaders, training, trial
 from fedskew_client.learners.torch.batches import Examples, Inputs
 from fedskew_client.learners.torch.compressor import Compressor
 from fedskew_client.learners.torch.devices import (
@@ -72,7 +72,17 @@ class TorchLearner(Learner):
         inputs = self._inputs_of(self.site, self.site.shard.train)
         _, rows = next(inputs.batches(torch.tensor([0, 0]), 2, None))
         trial.check_model(name, model, rows, task)
+        if setup.privacy:
+            self.check_private(setup)
         return name, layout_of(model)
+
+    def check_private(self, setup: Setup) -> None:
+        task = self.site.task_for(setup)
+        if not task.labels.rows_stand_alone:
+            raise Refusal(f"the loss for {task.target} compares rows, so it cannot be private")
+        model = self._built(setup, 0).to(self._device)
+        examples = self._examples(self.site, setup, "train", False)
+        dp_sgd.check(model_name(setup.model, task), model, examples, self._objective(setup))
 
     def rehearse(self, setup: Setup) -> None:
         task, part = self.site.task_for(setup), self.site.shard.train
@@ -96,14 +106,21 @@ class TorchLearner(Learner):
     def frozen(self, request: ListFrozen) -> Weights:
         return frozen_weights(self._built(request.setup, request.seed))
 
-    def train(self, request: Train, received: Records) -> tuple[Trained, Records]:
+    def train(
+        self, request: Train, received: Records, private: PrivateSteps | None = None
+    ) -> tuple[Trained, Records]:
         started, setup = time.perf_counter(), request.setup
         hook = self._hook(request, received, request.model_seed)
         frozen = {} if setup.frozen_seed is None else frozen_weights(hook.model)
         before = weights_sha256(frozen)
         examples = self._examples(self.site, setup, "train", request.holdout)
         objective = self._objective(setup)
-        steps, loss = training.train(hook, examples, objective, request.local, request.seed)
+        if private:
+            groups = self.site.shard.train.groups
+            dp_sgd.train(hook, examples, groups, objective, request.local, private)
+            steps, loss = private.count, None
+        else:
+            steps, loss = training.train(hook, examples, objective, request.local, request.seed)
         if frozen and weights_sha256(frozen_weights(hook.model)) != before:
             forget_model()
             raise Refusal(trial.THAWED)

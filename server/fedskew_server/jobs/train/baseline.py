@@ -22,6 +22,10 @@ _AFTER_TRAINING = (
     "The inputs may say little about the label, or the test rows may be too few to tell. The"
     " training may also need more rounds, or a strategy for sites that differ (--strategy auto)."
 )
+_AFTER_NOISE = (
+    "The sites may have too few rows to learn from at this epsilon, or the inputs may say little"
+    " about the label, or the test rows may be too few to tell. Each further try spends more."
+)
 
 
 def against_baseline(
@@ -52,6 +56,7 @@ def against_baseline(
     lead, error = main.sign * (own - blind), math.sqrt(main.variance(trained.values()))
     if lead > CLEAR_LEAD * error:
         return baseline, []
+    advice = _AFTER_NOISE if roster.setup.privacy else advice
     verdict = "does no better than" if lead <= 0 else "is not clearly better than"
     return baseline, [
         f"The model {verdict} one that knows nothing: its {main.title} is {main.show(own)}, give or"
@@ -78,7 +83,9 @@ def _obstacle(federation: Federation, target: Target, clients: list[str]) -> str
 def _scored(
     federation: Federation, roster: Roster, clients: list[str], part: Literal["test", "all"]
 ) -> tuple[list[Scores], str] | None:
-    labels = roster.setup.label_scaling
+    labels = roster.setup.label_scaling or roster.class_shares
+    if labels is None and roster.setup.privacy:
+        return None
     labels = labels or label_scaling(federation.sum(roster.label_calls(clients), optional=True))
     if labels is None or not (roster.task.labels.scaled or any(labels.mean)):
         return None

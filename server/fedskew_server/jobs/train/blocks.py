@@ -14,6 +14,7 @@ from fedskew_common.task.targets.base import Target
 from fedskew_server.jobs.kind import Timeline
 from fedskew_server.jobs.recommend.blocks import racing, recommendation_sections
 from fedskew_server.jobs.scoring.blocks import scoring_sections
+from fedskew_server.jobs.train.private.blocks import privacy_sections
 from fedskew_server.jobs.train.result import Baseline, Round, TrainResult
 from fedskew_server.jobs.train.trees.blocks import stopping, tree_sections
 from fedskew_server.jobs.validation.blocks import validation_sections
@@ -58,7 +59,8 @@ def training_sections(result: TrainResult) -> list[Section]:
     scores = scoring_sections(target, result, result.settings, leading)
     trees = tree_sections(result.trees) if result.trees else []
     validation = validation_sections(target, result.validation)
-    return [headline, *scores, clients, *trees, *validation, *recommended]
+    privacy = privacy_sections(result.privacy)
+    return [headline, *scores, clients, *privacy, *trees, *validation, *recommended]
 
 
 def baseline_texts(target: type[Target], baseline: Baseline) -> list[Text]:

@@ -6,6 +6,7 @@ from fedskew_common.task.schema import Task
 from fedskew_common.task.scores import Score
 from fedskew_common.task.targets import all_targets
 from fedskew_server.jobs.spec import TREES
+from fedskew_server.jobs.train.private.checks import check_private
 from fedskew_server.jobs.train.spec import MAIN_SCORE, RoundsSpec, TrainSpec
 from fedskew_server.jobs.train.trees.settings import tree_params
 from fedskew_server.jobs.validation.spec import check_validation
@@ -44,6 +45,7 @@ def check_rounds(spec: RoundsSpec) -> None:
 
 def check_training(spec: TrainSpec) -> None:
     check_rounds(spec)
+    check_private(spec)
     check_validation(spec)
     if spec.model == TREES:
         tree_params(spec)

@@ -4,7 +4,6 @@ from dataclasses import replace
 from functools import partial
 
 from fedskew_common.models.weights import SavedModel, weights_sha256
-from fedskew_server.federation.enrolment import enrol_for_model
 from fedskew_server.federation.federation import Federation
 from fedskew_server.federation.roster import Roster, rejoin
 from fedskew_server.federation.start import Frozen, starting_weights
@@ -21,6 +20,7 @@ from fedskew_server.jobs.scoring.hazard import with_hazard
 from fedskew_server.jobs.spec import TREES
 from fedskew_server.jobs.train.checks import check_scoring
 from fedskew_server.jobs.train.outcome import round_event, training_result
+from fedskew_server.jobs.train.private.protocol import enrol_to_train, with_spending
 from fedskew_server.jobs.train.result import TrainResult
 from fedskew_server.jobs.train.rounds import Run
 from fedskew_server.jobs.train.spec import RoundsSpec, TrainSpec
@@ -60,7 +60,7 @@ def _train(spec: TrainSpec, federation: Federation, assignment: Assignment) -> S
 
 def _rounds(federation: Federation, spec: TrainSpec, assignment: Assignment) -> Steps:
     job, saved, start = assignment.job, assignment.checkpoint, assignment.start
-    roster = rejoin(federation, saved) if saved else enrol_for_model(federation, "train", spec)
+    roster = rejoin(federation, saved) if saved else enrol_to_train(federation, spec, job)
     check_scoring(spec, roster.task)
     run = Run(federation, roster, spec, job, Frozen.of(federation, roster, start))
     if saved:
@@ -77,7 +77,7 @@ def _rounds(federation: Federation, spec: TrainSpec, assignment: Assignment) -> 
             roster.task.labels, played, run.history.by_client, spec.rounds, checkpoint
         )
         del checkpoint  # It holds weights that the next round replaces.
-    return _outcome(federation, roster, spec, run, job)
+    return with_spending(federation, roster, _outcome(federation, roster, spec, run, job))
 
 
 def _outcome(

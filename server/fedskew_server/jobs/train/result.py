@@ -3,6 +3,7 @@
 from pydantic import ConfigDict
 
 from fedskew_common.base.schema import added
+from fedskew_common.models.privacy import Spent
 from fedskew_common.queries.training import Params
 from fedskew_common.task.scores import Scores
 from fedskew_server.jobs.recommend.result import RecommendResult
@@ -105,6 +106,8 @@ class TrainResult(MeanScores, Scoring, Result):
     download_bytes: int = 0
     recommendation: RecommendResult | None = None
     """Why `auto` chose this strategy."""
+    privacy: dict[str, Spent] | None = added(None)
+    """With `epsilon`, what each site spent."""
     trees: Boosting | None = added(None)
     validation: Validation | None = added(None)
     settings: TrainSpec

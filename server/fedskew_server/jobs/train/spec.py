@@ -8,6 +8,7 @@ from pydantic import Field, model_validator
 from fedskew_common.base.schema import Word
 from fedskew_common.queries.training import Params
 from fedskew_server.jobs.spec import TREES, ModelSpec, ScoringSpec, Typed
+from fedskew_server.jobs.train.private.spec import PrivateSpec
 from fedskew_server.jobs.validation.spec import ValidatingSpec
 
 TOPK_SHARE = 0.1
@@ -40,7 +41,7 @@ class RoundsSpec(ModelSpec):
     """Recommend among strategies that give sites different models."""
 
 
-class TrainSpec(ValidatingSpec, ScoringSpec, RoundsSpec):
+class TrainSpec(PrivateSpec, ValidatingSpec, ScoringSpec, RoundsSpec):
     title = "Training"
     purpose = "Train a model over the federation."
     main = ("strategy", "params", "rounds", "epochs", "fraction", "model")
