@@ -13,7 +13,7 @@ from fedskew_common.queries.base import Setup
 from fedskew_common.queries.introduction import Describe, DescribeData, Outline
 from fedskew_common.queries.labels import LabelSums, ScoreConstant, SumLabels
 from fedskew_common.queries.models import Evaluate, Train, Trained
-from fedskew_common.stats.scaling import ColumnSums, Scaling
+from fedskew_common.stats.scaling import ColumnSums
 from fedskew_common.stats.skew.comparison import Sample
 from fedskew_common.task.schema import Task
 from fedskew_common.task.scores import Scores
@@ -91,8 +91,8 @@ class Roster(Schema):
     """The tensors that are exchanged."""
     frozen: Layout = []
     """Those that never train, and so are not."""
-    class_shares: Scaling | None = added(None)
-    """In a private job, where they have noise and are asked for before the training."""
+    commonest: list[int] = added([])
+    """In a private job, the classes that may be the commonest, as far as noisy counts can tell."""
     versions: dict[str, str]
     warnings: list[str]
 

@@ -7,6 +7,7 @@ from typing import Literal
 
 from fedskew_common.base.text import in_words
 from fedskew_common.queries.labels import ScoreConstant
+from fedskew_common.stats.scaling import Scaling
 from fedskew_common.task.disclosures import line_to_allow
 from fedskew_common.task.scores import Scores
 from fedskew_common.task.targets.base import Target
@@ -83,10 +84,34 @@ def _obstacle(federation: Federation, target: Target, clients: list[str]) -> str
 def _scored(
     federation: Federation, roster: Roster, clients: list[str], part: Literal["test", "all"]
 ) -> tuple[list[Scores], str] | None:
-    labels = roster.setup.label_scaling or roster.class_shares
+    labels = roster.setup.label_scaling
     if labels is None and roster.setup.privacy:
-        return None
+        return _best_of_the_commonest(federation, roster, clients)
     labels = labels or label_scaling(federation.sum(roster.label_calls(clients), optional=True))
+    return _constant(federation, roster, clients, part, labels)
+
+
+def _best_of_the_commonest(
+    federation: Federation, roster: Roster, clients: list[str]
+) -> tuple[list[Scores], str] | None:
+    """So that the noise does not give the model an easier rival."""
+    target = roster.task.labels
+    classes = range(target.width)
+    shares = (
+        Scaling(mean=[float(other == one) for other in classes], std=[1] * target.width)
+        for one in roster.commonest
+    )
+    scored = filter(None, (_constant(federation, roster, clients, "test", s) for s in shares))
+    return max(scored, key=lambda found: target.scores[0].pooled(found[0]) or 0, default=None)
+
+
+def _constant(
+    federation: Federation,
+    roster: Roster,
+    clients: list[str],
+    part: Literal["test", "all"],
+    labels: Scaling | None,
+) -> tuple[list[Scores], str] | None:
     if labels is None or not (roster.task.labels.scaled or any(labels.mean)):
         return None
     outputs, words = roster.task.labels.knows_nothing(labels)

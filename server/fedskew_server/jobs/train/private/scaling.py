@@ -23,6 +23,9 @@ from fedskew_server.federation.sums import Term
 SHARES = {"magnitudes": 0.1, "moments": 0.05, "classes": 0.01}
 """Of the job's budget. Together they add about 9% to the noise of the training."""
 
+_WITHIN_NOISE = 4
+_MOST_RIVALS = 10
+
 
 def with_noisy_scaling(federation: Federation, roster: Roster) -> Roster:
     task, privacy, asking = roster.task, roster.setup.privacy, _Asking(federation, roster)
@@ -37,13 +40,13 @@ def with_noisy_scaling(federation: Federation, roster: Roster) -> Roster:
         Scaling(mean=found.mean[part], std=found.std[part])
         for part in (slice(count), slice(count, None))
     )
-    shares = asking.class_shares() if task.classes else None
+    commonest = asking.commonest() if task.classes else []
     setup = {
         "scaling": columns if task.kind == "table" else None,
         "label_scaling": label if task.labels.scaled else None,
         "privacy": privacy.model_copy(update={"reserved": asking.spent}),
     }
-    update = {"setup": roster.setup.model_copy(update=setup), "class_shares": shares}
+    update = {"setup": roster.setup.model_copy(update=setup), "commonest": commonest}
     return roster.model_copy(update=update)
 
 
@@ -83,14 +86,13 @@ class _Asking:
         )
         return scaling_from(sums, ranges, deviation)
 
-    def class_shares(self) -> Scaling | None:
-        """For the baseline, which needs every site."""
+    def commonest(self) -> list[int]:
+        """For the baseline, which needs every site: the classes within the noise of the top."""
         if len(self._allowing(CLASS_COUNTS.name)) < len(self._roster.sites):
-            return None
-        counts = self._sum(self._roster.sites, of="classes", optional=True)[0].clip(0)
-        if not counts.any():
-            return None
-        return Scaling(mean=(counts / counts.sum()).tolist(), std=[1] * len(counts))
+            return []
+        counts, deviation = self._sum(self._roster.sites, of="classes", optional=True)
+        near = counts > counts.max() - _WITHIN_NOISE * deviation
+        return [int(at) for at in np.argsort(-counts)[:_MOST_RIVALS] if near[at]]
 
     def _sum(
         self, sites: Iterable[str], optional: bool = False, **asked: Any
@@ -118,7 +120,10 @@ class _Asking:
         """A task has no place for the range of its label."""
         if self._roster.task.numeric_features in columns:
             return f"To go on, {other}."
-        return f"Give each such column a line like range = [0, 120] in the task, or {other}."
+        return (
+            "Give each such column a line like range = [0, 120] in the task file, which `fedskew"
+            f" task` drafts; or {other}."
+        )
 
 
 def _named(names: list[str], positions: list[int]) -> str:
