@@ -13,6 +13,7 @@ from fedskew_client.queries.introduction import (
 from fedskew_client.queries.labels import ScoringConstant, SummingColumns, SummingLabels
 from fedskew_client.queries.masking import Confirming, Offering, ShowingKeys, Unmasking
 from fedskew_client.queries.models import Evaluating, Initializing, ListingFrozen, Training
+from fedskew_client.queries.private import SummingNoisily, TellingSpent
 from fedskew_client.queries.profiles import (
     CheckingModel,
     PoolingColumns,
@@ -52,6 +53,8 @@ _BUILT_IN: list[type[Responder[Any]]] = [
     SummingGradients,
     CheckingModel,
     SummingHazard,
+    SummingNoisily,
+    TellingSpent,
 ]
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from fedskew_client.guard.policy import Policy
 from fedskew_client.learners.base import Records
 from fedskew_client.queries.base import Responder
+from fedskew_client.queries.private import privately_trained
 from fedskew_client.refusal import Refusal
 from fedskew_common.base.names import kept_model
 from fedskew_common.base.schema import Schema
@@ -55,7 +56,10 @@ class Training(Responder[Train]):
         return _within_epochs(request, self.policy, len(self.site.shard.train))
 
     def answer(self, request: Train, received: Records) -> tuple[Schema, Records]:
-        trained, arrays = self.site.learner.train(request, received)
+        if request.setup.privacy:
+            trained, arrays = privately_trained(self.site, self.policy, request, received)
+        else:
+            trained, arrays = self.site.learner.train(request, received)
         return trained, arrays if request.sends_weights else {}
 
     def trim(self, reply: Trained) -> Schema:

@@ -10,6 +10,7 @@ from fedskew_common.base.logs import printable
 from fedskew_common.base.schema import Schema, Word, added
 from fedskew_common.masking.keys import digest
 from fedskew_common.masking.protocol import Offer, Place, Plan
+from fedskew_common.models.privacy import Privacy
 from fedskew_common.models.weights import ModelCard, Weights
 from fedskew_common.stats.scaling import Scaling
 from fedskew_common.task.disclosures import Disclosure
@@ -19,6 +20,9 @@ from fedskew_common.task.targets.class_labels import MAX_CLASSES
 # Codes of error replies, clear of Flower's own.
 REFUSED = 100
 FAILED = 101
+
+NOISY_SUMS = "query.noisy"
+KEYS = "query.keys"
 
 ShortText = Annotated[str, Field(max_length=128), AfterValidator(printable)]
 
@@ -61,6 +65,11 @@ class Query(Schema):
         if hasattr(cls, "message_type") and not getattr(cls, "discloses", None):
             raise TypeError(f"The query {cls.__name__} must say what it discloses.")
 
+    @property
+    def needs(self) -> tuple[str, str]:
+        """The query that a site must know in order to be asked this, and its release."""
+        return self.message_type, self.since
+
     def disclosed(self, task: Callable[[], Task]) -> tuple[Disclosure, ...]:
         """What a site must allow in order to answer, where that depends on its task."""
         return self.discloses
@@ -91,6 +100,8 @@ class Setup(Schema):
     """The federation's number of classes, for sites that know theirs by number only."""
     scaling: Scaling | None = None
     label_scaling: Scaling | None = added(None)
+    privacy: Privacy | None = added(None)
+    """If set, all that leaves about the training rows has noise, but for their number."""
     frozen_seed: int | None = added(None)
     """If set, tensors that never train are not exchanged. The site builds them from this seed, or
     takes them from the array record "frozen" if there is one."""
@@ -116,6 +127,13 @@ class JobQuery(Query):
     incidental: ClassVar[dict[str, Any]] = {}
     """The keys that do not make it another request. Only these may differ within a masked sum."""
 
+    @property
+    def needs(self) -> tuple[str, str]:
+        # A site that knows no private training, or no masks, is not even asked to describe itself.
+        if self.setup.privacy or self.setup.secure:
+            return NOISY_SUMS if self.setup.privacy else KEYS, "0.2.0"
+        return super().needs
+
     setup: Setup
     seal: ShortText | None = added(None)
     """What the site gave as the job began. It refuses if its task or shard has changed since."""
@@ -123,7 +141,8 @@ class JobQuery(Query):
 
     def question(self, hashes: Mapping[str, str]) -> bytes:
         """The same for every site of a masked sum. `hashes` are of the array records sent."""
-        ignored = dict[str, Any](seal=True, masking=True, setup={"job"}) | self.incidental
+        setup = {"job": True, "privacy": {"job"}}
+        ignored = dict[str, Any](seal=True, masking=True, setup=setup) | self.incidental
         sent = repr(sorted(hashes.items()))
         parts = self.message_type, self.model_dump_json(exclude=ignored), sent
         return digest("question", *map(str.encode, parts))

@@ -6,7 +6,7 @@ from pydantic import Field
 
 from fedskew_common.masking.keys import MOST_SITES, Binary, Fingerprint, PublicKeys, Signature
 from fedskew_common.masking.protocol import Count, Offer, Place, Plan
-from fedskew_common.queries.base import Done, JobQuery, Query, Reply
+from fedskew_common.queries.base import KEYS, Done, JobQuery, Query, Reply
 from fedskew_common.task.disclosures import IDENTITY
 
 
@@ -15,7 +15,7 @@ class ShownKeys(Reply):
 
 
 class ShowKeys(Query):
-    message_type = "query.keys"
+    message_type = KEYS
     reply = ShownKeys
     discloses = (IDENTITY,)
     told = ""

@@ -12,7 +12,6 @@ from typing import TypeVar
 from fedskew_common.base.errors import JobError
 from fedskew_common.masking.keys import PublicKeys
 from fedskew_common.queries.introduction import FIRST_QUERIES, Abilities, Identify, ListAbilities
-from fedskew_common.queries.masking import ShowKeys
 from fedskew_common.wire.flower_internals import allow_messages
 from fedskew_server.federation.calls import (
     Answer,
@@ -237,16 +236,13 @@ class Federation:
 
     def _able(self, calls: Mapping[str, Call]) -> tuple[dict[str, Node], dict[str, Miss]]:
         """The nodes that can answer, and why the others cannot. 0.1.0 would not even refuse."""
-        newer = {n for n, call in calls.items() if call.request.message_type not in FIRST_QUERIES}
-        newer = set(calls) if self.secure else newer
+        newer = {n for n, call in calls.items() if call.request.needs[0] not in FIRST_QUERIES}
         abilities, nodes = self.abilities(newer) if newer else {}, self._nodes()
         able, misses = {}, self._absent((calls.keys() - nodes) | (newer - abilities.keys()))
         for name in sorted(calls.keys() - misses):
-            request = calls[name].request
-            if name in newer and request.message_type not in abilities[name].queries:
-                misses[name] = Miss("refused", upgrade_to(request.since))
-            elif self.secure and ShowKeys.message_type not in abilities[name].queries:
-                misses[name] = Miss("refused", upgrade_to(ShowKeys.since))
+            query, since = calls[name].request.needs
+            if name in newer and query not in abilities[name].queries:
+                misses[name] = Miss("refused", upgrade_to(since))
             else:
                 able[name] = nodes[name]
         return able, misses

@@ -95,6 +95,8 @@ class Roster(Schema):
     """The tensors that are exchanged."""
     frozen: Layout = []
     """Those that never train, and so are not."""
+    commonest: list[int] = added([])
+    """In a private job, the classes that may be the commonest, as far as noisy counts can tell."""
     versions: dict[str, str]
     warnings: list[str]
 
@@ -114,8 +116,8 @@ class Roster(Schema):
     def bind(self, federation: Federation, processes: Mapping[str, str] = {}) -> None:
         """`processes` have just described themselves. Any other is asked to before it counts."""
         query = DescribeData if self.setup.model == NO_MODEL else Describe
-        setup = Setup(**self.setup.model_dump(include={"job", "model", "classes", "secure"}))
-        call = Call(query(setup=setup))
+        kept = {"job", "model", "classes", "secure", "privacy"}
+        call = Call(query(setup=Setup(**self.setup.model_dump(include=kept))))
         federation.bind(
             {
                 name: Binding(call, partial(self._changed, site), site.seal, processes.get(name))

@@ -8,6 +8,7 @@ import pytest
 from flwr.app import Error, Message
 
 from fedskew_client.app import SiteApp
+from fedskew_client.guard.ledger import read_record
 from fedskew_client.guard.masker import fingerprint
 from fedskew_client.guard.policy import Policy
 from fedskew_common.base.errors import InputError, JobError
@@ -195,6 +196,20 @@ def test_a_resumed_job_gives_the_same_model_though_a_site_has_come_back(blobs, t
     again = secure(blobs, spec)
     assert again.model_sha256 == without.model_sha256
     assert "have added this up without it" in again.missing_reasons["client-02"]
+
+
+@pytest.mark.slow
+def test_a_private_job_can_be_secure_and_a_repeat_under_new_masks_spends_nothing(tmp_path):
+    sites = sites_of(write_blobs(tmp_path / "shards", rows=2000), tmp_path)
+    demands = dict.fromkeys(range(3), {"secure": {}, "private": {"epsilon": 8}})
+    first = secure(sites, TrainSpec(rounds=2, epsilon=8), demands)
+    spent = read_record(sites[0].state)
+    again = secure(sites, TrainSpec(rounds=2, epsilon=8), demands)
+    assert (again.model_sha256, read_record(sites[0].state)) == (first.model_sha256, spent)
+    assert first.accuracy > 0.8 and 7 < spent.epsilon <= 8 and not first.missing
+    assert first.secure.masked[0].startswith("the noisy sums")
+    sent = [set(e["arrays"]) for e in audited(sites[0]) if e["request"] in ("train", "query.noisy")]
+    assert len(sent) > 4 and all(arrays - {"shares"} == {"masked"} for arrays in sent)
 
 
 def test_a_fit_does_not_start_anew_without_a_site_that_was_in_its_sums(survivors):

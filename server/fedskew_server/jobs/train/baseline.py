@@ -7,6 +7,7 @@ from typing import Literal
 
 from fedskew_common.base.text import in_words
 from fedskew_common.queries.labels import ScoreConstant
+from fedskew_common.stats.scaling import Scaling
 from fedskew_common.task.disclosures import line_to_allow
 from fedskew_common.task.scores import Scores
 from fedskew_common.task.targets.base import Target
@@ -22,6 +23,10 @@ CLEAR_LEAD = 2
 _AFTER_TRAINING = (
     "The inputs may say little about the label, or the test rows may be too few to tell. The"
     " training may also need more rounds, or a strategy for sites that differ (--strategy auto)."
+)
+_AFTER_NOISE = (
+    "The sites may have too few rows to learn from at this epsilon, or the inputs may say little"
+    " about the label, or the test rows may be too few to tell. Each further try spends more."
 )
 
 
@@ -54,6 +59,7 @@ def against_baseline(
     lead, error = main.sign * (own - blind), math.sqrt(main.variance(trained.values()))
     if lead > CLEAR_LEAD * error:
         return baseline, []
+    advice = _AFTER_NOISE if roster.setup.privacy else advice
     verdict = "does no better than" if lead <= 0 else "is not clearly better than"
     if (ranking := summary.intervals.get("auroc")) and ranking.low > 0.5:
         advice = (
@@ -86,7 +92,33 @@ def _scored(
     federation: Federation, roster: Roster, clients: list[str], part: Literal["test", "all"]
 ) -> tuple[list[Scores], str] | None:
     labels = roster.setup.label_scaling
+    if labels is None and roster.setup.privacy:
+        return _best_of_the_commonest(federation, roster, clients)
     labels = labels or label_scaling(federation.sum(roster.label_calls(clients), optional=True))
+    return _constant(federation, roster, clients, part, labels)
+
+
+def _best_of_the_commonest(
+    federation: Federation, roster: Roster, clients: list[str]
+) -> tuple[list[Scores], str] | None:
+    """So that the noise does not give the model an easier rival."""
+    target = roster.task.labels
+    classes = range(target.width)
+    shares = (
+        Scaling(mean=[float(other == one) for other in classes], std=[1] * target.width)
+        for one in roster.commonest
+    )
+    scored = filter(None, (_constant(federation, roster, clients, "test", s) for s in shares))
+    return max(scored, key=lambda found: target.scores[0].pooled(found[0]) or 0, default=None)
+
+
+def _constant(
+    federation: Federation,
+    roster: Roster,
+    clients: list[str],
+    part: Literal["test", "all"],
+    labels: Scaling | None,
+) -> tuple[list[Scores], str] | None:
     if labels is None or not (roster.task.labels.scaled or any(labels.mean)):
         return None
     outputs, words = roster.task.labels.knows_nothing(labels)
