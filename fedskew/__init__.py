@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from fedskew.exporting.files import export
     from fedskew.local.federation import LocalFederation
     from fedskew.prediction import predict
+    from fedskew.recalibration import recalibrate
     from fedskew_client.learners.torch.hooks import Hook
     from fedskew_common.base.errors import FedskewError, InputError, JobError
     from fedskew_common.models.state import State
@@ -60,6 +61,7 @@ __all__ = [
     "export",
     "niro",
     "predict",
+    "recalibrate",
 ]
 
 _HOMES = {
@@ -67,6 +69,7 @@ _HOMES = {
     "fedskew.exporting.files": ["export"],
     "fedskew.local.federation": ["LocalFederation"],
     "fedskew.prediction": ["predict"],
+    "fedskew.recalibration": ["recalibrate"],
     "fedskew_common.base.errors": ["FedskewError", "InputError", "JobError"],
     "fedskew_server.jobs.explain.spec": ["ExplainSpec"],
     "fedskew_server.jobs.explain.result": ["ExplainResult"],

@@ -1,4 +1,4 @@
-"""Using trained models: `fedskew predict`, `export` and `place`."""
+"""Using trained models: `fedskew predict`, `export`, `recalibrate` and `place`."""
 
 import csv
 import json
@@ -94,6 +94,36 @@ def export(
     stderr.print(f"Wrote {out}, and its model card {card}")
     if as_json:
         print(json.dumps({"model": str(out), "card": str(card)}))
+
+
+@app.command()
+def recalibrate(
+    model: Model,
+    data: Annotated[Path, typer.Argument(metavar="SHARD", help="The new site's labelled data.")],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Write the new model here.")],
+    task: Annotated[Path | None, typer.Option(help="A task file, for how SHARD is saved.")] = None,
+    fix: FixFile = None,
+    site: SiteName = None,
+    device: Device = "auto",
+    overwrite: Overwrite = False,
+    as_json: Json = False,
+) -> None:
+    """Set a model's intercept to suit a new site's own rows. Nothing leaves this machine."""
+    if (path := out / "model.safetensors").exists() and not overwrite:
+        raise InputError(f"{path} exists. Choose another --out, or replace it with --overwrite.")
+
+    from fedskew import recalibration
+    from fedskew.cli.show import paragraph, show_table
+
+    done = recalibration.recalibrate(model, data, out, task=task, fix=fix, site=site, device=device)
+    if as_json:
+        print(done.model_dump_json())
+    else:
+        paragraph(done.text, "bold")
+        for warning in done.warnings:
+            paragraph(f"Warning: {warning}", "yellow")
+        show_table(done.table())
+    stderr.print(f"Saved {path}")
 
 
 @app.command()

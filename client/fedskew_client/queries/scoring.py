@@ -35,7 +35,7 @@ class ScoringModel(Responder[ScoreModel]):
     def answer(self, request: ScoreModel, received: Records) -> tuple[Schema, Records]:
         rows = apply_model(self.site, request, received, _parts(request.part), request.by)
         if request.complete and len(rows.y) < self.policy.least_values:
-            raise Refusal("too few of its rows have a value in each of the model's columns")
+            raise Refusal("it has fewer complete rows than its policy will report on")
         focus = Focus(request.card.positive, request.threshold, self.policy.least_values)
         whole = self._assessed(request, rows, focus)
         return whole.model_copy(update={"subgroups": self._subgroups(request, rows, focus)}), {}

@@ -57,7 +57,10 @@ class Federation:
         self._only: frozenset[str] | None = None
 
     def only(self, clients: Iterable[str]) -> "Federation":
-        """As if there were just these sites. A job on it waits for all of them to start."""
+        """As if there were just these sites. A job on it waits for all of them to start.
+
+        They stay bound to the rows that they were enrolled with, however often it enrols them.
+        """
         view = copy(self)
         view._only, view.missing, view.causes = frozenset(clients), {}, {}
         view.patience = self.patience.model_copy(update={"min_clients": len(view._only)})
@@ -183,7 +186,8 @@ class Federation:
 
     def bind(self, bindings: Mapping[str, Binding]) -> None:
         """From now on, these sites count only while they hold what they were enrolled with."""
-        self._courier.bindings = dict(bindings)
+        if self._only is None:
+            self._courier.bindings = dict(bindings)
 
     def _absent(self, clients: set[str]) -> dict[str, Miss]:
         revoked = dict.fromkeys(self._fleet.revoked(clients), Miss("refused", REVOKED))

@@ -45,6 +45,10 @@ class Family(ABC):
         of `card.label_scaling`, or in its own if that is None. For survival give the log hazard.
         """
 
+    def shifted(self, offsets: Floats) -> Weights:
+        """The arrays of the model whose intercepts are larger by these, one for each output."""
+        raise Refusal(f"models of the family {self.card.family} have no intercept")
+
     def to_onnx(self, graph: "Graph", rows: str) -> str:
         """Add the steps of `outputs` to the graph, from `rows` to rows x width in any float type.
 

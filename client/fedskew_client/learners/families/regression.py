@@ -21,6 +21,7 @@ import numpy as np
 from fedskew_client.data.shard import Rows
 from fedskew_client.learners.families.base import Family, in_blocks
 from fedskew_client.refusal import Refusal
+from fedskew_common.models.weights import Weights
 from fedskew_common.stats.arrays import Floats
 
 if TYPE_CHECKING:
@@ -39,6 +40,11 @@ class Regression(Family):
             sums.append(np.nan_to_num(x) @ coefficients + np.isnan(x) @ blanks + intercept)
         with np.errstate(over="ignore"):
             return np.exp(np.concatenate(sums)) if self.card.link == "log" else np.concatenate(sums)
+
+    def shifted(self, offsets: Floats) -> Weights:
+        """It is for one site, so the others' intercepts go."""
+        kept = {name: array for name, array in self.weights.items() if name != "site_intercepts"}
+        return kept | {"intercept": self._terms()[-1] + offsets}
 
     def to_onnx(self, graph: "Graph", rows: str) -> str:
         coefficients, blanks, intercept = self._terms()

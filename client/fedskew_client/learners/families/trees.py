@@ -8,6 +8,7 @@ from fedskew_client.data.shard import Rows
 from fedskew_client.learners.families.base import Family, in_blocks
 from fedskew_client.refusal import Refusal
 from fedskew_common.models.forest import LEAF, Forest, column_values, ordered_columns
+from fedskew_common.models.weights import Weights
 from fedskew_common.stats.arrays import Floats
 
 if TYPE_CHECKING:
@@ -19,6 +20,9 @@ class Trees(Family):
         task, forest = self.card.task, self._forest()
         blocks = in_blocks(rows, task.input_shape[0])
         return np.concatenate([forest.outputs(column_values(block, task)) for block in blocks])
+
+    def shifted(self, offsets: Floats) -> Weights:
+        return self.weights | {"base": (self._forest().base + offsets).astype(np.float32)}
 
     def to_onnx(self, graph: "Graph", rows: str) -> str:
         """All trees go down a level at a time. ONNX's own tree operator would sum in float32."""

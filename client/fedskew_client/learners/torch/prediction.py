@@ -16,6 +16,7 @@ from fedskew_client.learners.torch.failures import explained
 from fedskew_client.learners.torch.models import build_model, frozen_names, layout_of, load_weights
 from fedskew_client.learners.torch.training import outputs_of
 from fedskew_client.refusal import Refusal
+from fedskew_common.models.weights import Weights
 from fedskew_common.stats.arrays import Floats
 
 if TYPE_CHECKING:
@@ -34,6 +35,16 @@ class Network(Family):
         if outputs.shape != (wanted := (len(rows), self.card.task.outputs)):
             raise Refusal(f"its model gives shape {tuple(outputs.shape)}, and must give {wanted}")
         return outputs.double().numpy()
+
+    def shifted(self, offsets: Floats) -> Weights:
+        """The last bias of the outputs' size. In a user's module it may not be the intercept."""
+        with torch.random.fork_rng(devices=[]):
+            layout = layout_of(self._built())
+        names = [t.name for t in layout if t.shape == offsets.shape and t.name.endswith("bias")]
+        if not names:
+            raise Refusal(f"the last layer of {self.card.model!r} has no bias")
+        bias = self.weights[names[-1]]
+        return self.weights | {names[-1]: (bias + offsets).astype(bias.dtype)}
 
     def to_onnx(self, graph: "Graph", rows: str) -> str:
         task = self.card.task

@@ -83,7 +83,7 @@ class Newton:
             return None
         inverse[free] = root.T @ root
         step = -inverse @ (sums.gradient + self._penalty * self.theta)
-        loss = sums.loss + self._penalty @ self.theta**2 / 2
+        loss = sums.loss + float(self._penalty @ self.theta**2) / 2
         return Point(self.theta, sums, loss, inverse, step) if np.isfinite(step).all() else None
 
     def runaway(self, contrasts: Floats) -> Mask:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from fedskew_common.base.text import NOTHING, in_words, listed, significant
+from fedskew_common.base.text import NOTHING, listed, significant
 from fedskew_common.stats.regression.families import FAMILIES
 from fedskew_common.task.targets import find_target
 from fedskew_server.jobs.fit.result import Coefficient, FitResult
@@ -25,7 +25,7 @@ def fit_sections(result: FitResult) -> list[Section]:
         *(Text(warning, "warning") for warning in result.warnings),
         _table("Coefficients", "Term", result.coefficients, result, main=True),
         *_forest(result),
-        Text(" ".join(_reading(result)), "note"),
+        *(Text(note, "note") for note in (" ".join(_reading(result)), *result.skipped)),
     ]
     return [
         Section("Regression", blocks),
@@ -46,7 +46,7 @@ def _headline(result: FitResult) -> str:
         label = f"{label} being {result.positive!r} rather than {result.classes[0]!r}"
     elif result.classes:
         label = f"each class of {label} against {result.classes[0]!r}"
-    sites = len(result.by_client)
+    sites = sum(site.rows != 0 for site in result.by_client.values())
     text = f"{title[0].upper()}{title[1:]} of {label}, on {result.rows:,} rows"
     if not FAMILIES[result.model].has_intercept:
         text += f" with {result.events:,} events"
@@ -59,7 +59,7 @@ def _table(
     ratio = FAMILIES[result.model].ratio if main else None
     header = [first, "Estimate", "Standard error", "95% from", "95% to", "p"]
     header += [ratio.capitalize(), "Ratio from", "Ratio to"] if ratio else []
-    rows = [
+    rows: list[list[str | float | None]] = [
         [term, c.estimate, c.se, c.low, c.high, _p(c.p_value)]
         + ([c.ratio, c.ratio_low, c.ratio_high] if ratio else [])
         for term, c in found.items()
@@ -91,15 +91,19 @@ def _forest(result: FitResult) -> list[Figure]:
 def _reading(result: FitResult) -> list[str]:
     family, settings = FAMILIES[result.model], result.settings
     found = ["A number's coefficient is for one unit more of it, with the other terms held equal."]
-    if result.references:
-        references = in_words([f"{column}={c}" for column, c in result.references.items()])
-        found.append(f"Categories are compared with {references}.")
+    if references := [f"{column}={c}" for column, c in result.references.items()]:
+        found.append(f"A category is compared with its column's first: {', '.join(references)}.")
     if settings.keep_incomplete and result.blank:
         found.append("A blank number is compared with its column's mean.")
     if not family.has_intercept:
         found.append("Each site has a baseline hazard of its own, and ties are by Efron's method.")
     if settings.by_site:
         found.append("The intercept is the mean of the sites' own, weighted by their rows.")
+    elif family.has_intercept and len(result.by_client) > 1:
+        found.append(
+            "The sites share one intercept, so a term that differs between them also stands for"
+            " whatever else does. --by-site compares rows only within a site."
+        )
     found.append(_ERRORS[result.standard_errors])
     if settings.ridge:
         found.append(

@@ -99,7 +99,7 @@ class Design:
 
     @property
     def rows(self) -> int:
-        return round(self.totals["rows"][0])
+        return round(float(self.totals["rows"][0]))
 
     @cached_property
     def classes(self) -> list[int]:
@@ -172,7 +172,7 @@ class Design:
         """Of a site's coefficients among the parameters, equations by terms."""
         own = self.own_intercepts.index(site) if self.own_intercepts else 0
         within = [own] * self.family.has_intercept + list(range(self.intercepts, self.width))
-        return np.arange(self.equations)[:, None] * self.width + np.array(within)
+        return np.asarray(np.arange(self.equations)[:, None] * self.width + np.array(within))
 
     def start(self) -> Floats:
         theta = np.zeros((self.equations, self.width))

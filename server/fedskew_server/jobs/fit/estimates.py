@@ -126,7 +126,7 @@ class Estimates:
                 f" {self.solution.parameters:.0f} coefficients. Name fewer --columns."
             )
         if self.units:
-            # The correction for small samples is Stata's. By row, it gives HC1.
+            # The correction for small samples is statsmodels' for clusters. By row, it gives HC1.
             factor = self.units / (self.units - 1) * (design.rows - 1) / self.residual_rows
             return np.asarray(factor * point.inverse @ self.spread["products"] @ point.inverse)
         variance = 2 * point.sums.loss / self.residual_rows if design.family.least_squares else 1

@@ -1,5 +1,6 @@
 """A regression: survey the sites, then step on their summed derivatives until nothing moves."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -21,15 +22,24 @@ from fedskew_server.jobs.fit.result import FitResult, RowsUsed
 from fedskew_server.jobs.fit.spec import FitSpec
 from fedskew_server.jobs.fit.sums import Spread, Summing
 from fedskew_server.jobs.protocol import Assignment, Event, Outcome, Steps, enrolled
+from fedskew_server.jobs.scoring.hazard import with_hazard
 from fedskew_server.jobs.validation.protocol import validated
 
 
 def fit(federation: Federation, spec: FitSpec, assignment: Assignment) -> Steps:
-    making = partial(_fit, spec)
-    return validated(federation, spec, assignment, making, complete=not spec.keep_incomplete)
+    return validated(
+        federation,
+        spec,
+        assignment,
+        partial(_fit, spec),
+        again=lambda result: partial(_fit, spec, to_keep=False),
+        complete=not spec.keep_incomplete,
+    )
 
 
-def _fit(spec: FitSpec, federation: Federation, assignment: Assignment) -> Steps:
+def _fit(
+    spec: FitSpec, federation: Federation, assignment: Assignment, to_keep: bool = True
+) -> Steps:
     """A checkpoint holds just the sites. The few steps are taken again, to the same result."""
     saved = assignment.checkpoint
     roster = rejoin(federation, saved) if saved else enrol(federation, "fit").on_cpu()
@@ -56,7 +66,8 @@ def _fit(spec: FitSpec, federation: Federation, assignment: Assignment) -> Steps
             text = f"Fitting a {family.title} to {design.rows:,} rows at {len(sites)} clients"
             checkpoint = roster.checkpoint(State(data={"sites": sites}), federation)
             yield Event("surveyed", text, {"rows": design.rows}, checkpoint)
-            return _solved(summing, spec, design, surveyed, assignment.job)
+            outcome = _solved(summing, spec, design, surveyed, assignment.job)
+            return _with_hazard(summing, outcome, sites) if to_keep else outcome
         except SitesLost as lost:
             sites, settled = lost.remaining(federation, settled or sites, len(roster.sites)), None
             yield Event("restarted", f"Fitting anew, without {in_words(lost.clients)}")
@@ -118,6 +129,19 @@ def _solved(
         settings=spec,
     )
     return Outcome(result, {"model": model})
+
+
+def _with_hazard(summing: Summing, outcome: Outcome, sites: list[str]) -> Outcome:
+    model, notes = with_hazard(
+        summing.federation,
+        summing.roster,
+        outcome.models["model"],
+        sites,
+        part="all",
+        complete=not summing.keep_incomplete,
+    )
+    result = outcome.result.model_copy(update={"skipped": notes})
+    return replace(outcome, result=result, models={"model": model})
 
 
 def _rows_used(held: int, reply: Surveyed, spec: FitSpec) -> RowsUsed:

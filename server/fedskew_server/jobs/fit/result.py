@@ -56,5 +56,7 @@ class FitResult(Result):
     steps: int
     models: dict[str, list[str]]
     model_sha256: str
+    skipped: list[str] = []
+    """For survival, the sites that had no part in the saved model's baseline hazard, and why."""
     validation: Validation | None = None
     settings: FitSpec

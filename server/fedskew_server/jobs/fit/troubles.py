@@ -13,8 +13,6 @@ EVENTS_PER_TERM = 10
 OVERDISPERSED = 1.5
 FEW_PATIENTS = 30
 
-_SEPARATION_REMEDY = "Leave it out of --columns, merge its category with another, or add --ridge 1."
-
 
 def require_solved(solution: Solution) -> None:
     newton = solution.newton
@@ -57,9 +55,9 @@ def about_terms(solution: Solution) -> list[str]:
     names = np.array(solution.names)
     if slopes := list(names[solution.runaway & solution.is_slope]):
         found.append(
-            f"Separation: {listed(slopes)} predicts some rows' outcome exactly, as a category does"
-            " whose rows all lack one outcome. So it has no finite estimate. The other estimates"
-            f" hold for the remaining rows. {_SEPARATION_REMEDY}"
+            f"Separation: there is no finite estimate for {listed(slopes)}, from which some rows'"
+            " outcome follows exactly. The other estimates hold, but the saved model is far too"
+            " sure of such rows. Leave the column out, merge its categories, or add --ridge 1."
         )
     sites = list(names[solution.runaway & ~solution.is_slope])
     if sites and design.own_intercepts and not slopes:
@@ -89,7 +87,7 @@ def _collinear(solution: Solution) -> list[str]:
             if solution.is_slope[p]
         )
         if others:
-            why = f"is collinear with {listed(others, 6)}: it follows exactly from them"
+            why = f"is collinear with {listed(others, 6)}, from which it follows exactly"
         elif design.intercepts == 1:
             why = "is the same in every row"
         else:
@@ -103,7 +101,7 @@ def about_sites(sites: list[str], missing: list[str]) -> list[str]:
         return []
     return [
         f"The fit is of {len(sites)} of {len(sites) + len(absent)} sites. No row of"
-        f" {in_words(absent)} is in it; the missing clients' reasons say what would mend that."
+        f" {in_words(absent)} is in it. The list of clients that missed a request says why."
     ]
 
 

@@ -28,8 +28,8 @@ def validation_sections(target: type[Target], validation: Validation | None) -> 
         blocks += [Text(_method(validation)), Table("At each site that was left out", header, rows)]
     if pooled := [score for score in scores if score.name in summary.scores]:
         header = ["Score", "Sites", "Mean (95% interval)", "At a new site (95%)", "I squared"]
-        rows = [_pooled_row(score, summary.scores[score.name]) for score in pooled]
-        blocks.append(Table("Over the sites, by random effects", header, rows))
+        means = [_pooled_row(score, summary.scores[score.name]) for score in pooled]
+        blocks.append(Table("Over the sites, by random effects", header, means))
     blocks += [_plot(s, validation) for s in pooled if s.name in (summary.ranking, *_IDEAL)]
     blocks += [Text(note, "note") for note in (*_explained(validation), *validation.notes)]
     return [Section("Will it hold at a new site?", blocks)]

@@ -32,6 +32,7 @@ Making = Callable[[Federation, Assignment], Steps]
 """Its outcome has the one model "model", and its result the key `validation`."""
 
 _KEPT = "validated"
+_MOST_WARNINGS = 5
 
 
 class _Progress(Schema):
@@ -45,6 +46,8 @@ class _Progress(Schema):
     by_client: dict[str, Scores] = {}
     intervals: dict[str, Intervals] = {}
     notes: list[str] = []
+    warnings: dict[str, list[str]] = {}
+    """Those of the folds' own jobs, each with the sites that were left out."""
 
 
 def validated(
@@ -76,6 +79,7 @@ def validated(
         progress, weights = _begin(federation, spec, outcome), outcome.models["model"].weights
     result = find_kind(spec.kind).result.model_validate(progress.result)
     total = len(progress.folds)
+    progress.roster.bind(federation)
 
     def event(text: str, done: int, inner: State | None = None) -> Event:
         arrays, data = (inner.arrays, inner.data) if inner else ({}, None)
@@ -110,8 +114,15 @@ def _validation(progress: _Progress, complete: bool) -> Validation:
         positive=task.labels.positive(progress.card.positive) if len(task.classes) == 2 else None,
         folds=progress.folds,
         complete_rows=complete,
-        notes=progress.notes,
+        notes=[*progress.notes, *_of_the_folds(progress.warnings)],
     )
+
+
+def _of_the_folds(warnings: dict[str, list[str]]) -> list[str]:
+    """A fold's model that went wrong scores badly, which its left-out site is not to blame for."""
+    notes = [f"Without {in_words(sites)}, the job warned: {w}" for w, sites in warnings.items()]
+    more = len(notes) - _MOST_WARNINGS
+    return notes if more < 2 else [*notes[:_MOST_WARNINGS], f"The folds gave {more} more warnings."]
 
 
 def folds_of(rows: dict[str, int], most: int) -> list[list[str]]:
@@ -127,7 +138,6 @@ def _begin(federation: Federation, spec: ValidatingSpec, outcome: Outcome) -> _P
     assert isinstance(result, Result) and card
     sites = [name for name in result.clients if name not in result.missing]
     roster = enrol(federation.only(sites or list(result.clients)), spec.kind)
-    _require_same_rows(result.model_dump(), roster.members())
     rows = {name: site.train_rows + site.test_rows for name, site in roster.sites.items()}
     notes = []
     if result.missing:
@@ -153,10 +163,7 @@ def _fold(
     try:
         others = federation.only([name for name in roster.sites if name not in fold])
         outcome = yield from make(others, assignment)
-        _require_same_rows(progress.result, outcome.result.model_dump()["clients"])
-        left_out = federation.only(fold)
-        roster.bind(left_out)
-        model = outcome.models["model"]
+        left_out, model = federation.only(fold), outcome.models["model"]
         asking = partial(score_model, left_out, roster, model, part="all", complete=complete)
         scored = _of_all_willing(left_out, partial(asking, calibration=True), fold)
     except Unfittable as error:
@@ -166,8 +173,11 @@ def _fold(
         raise JobError(f"The validation stopped at {in_words(fold)}. {error}") from error
     intervals, notes = site_intervals(roster, progress.card, scored)
     scores = {name: site.plain() for name, site in scored.by_client.items()}
+    assert isinstance(outcome.result, Result)
+    warned = [w for w in outcome.result.warnings if w not in progress.result["warnings"]]
     return done.model_copy(
         update={
+            "warnings": done.warnings | {w: [*done.warnings.get(w, []), *fold] for w in warned},
             "by_client": done.by_client | scores,
             "intervals": done.intervals | intervals,
             "notes": done.notes + notes,
@@ -187,9 +197,3 @@ def _of_all_willing(federation: Federation, ask: Callable[..., Scored], sites: l
         notes = [f"{name} is not scored: {federation.missing[name]}." for name in sorted(refused)]
         scored = _of_all_willing(federation, ask, rest) if rest else Scored()
         return replace(scored, notes=[*notes, *scored.notes])
-
-
-def _require_same_rows(result: dict[str, Any], members: dict[str, dict[str, Any]]) -> None:
-    for name, now in members.items():
-        if any(now[key] != result["clients"][name][key] for key in ("train_rows", "test_rows")):
-            raise JobError(f"The shard of {name} has changed since the job began. Start a new job.")

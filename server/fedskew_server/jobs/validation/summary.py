@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import expit, logit, ndtri
@@ -37,7 +37,11 @@ def site_intervals(
 ) -> tuple[dict[str, Intervals], list[str]]:
     """Of the sites that scored one fold's model, and notes on what they withheld."""
     target, spec = card.task.labels, ScoringSpec(positive=card.positive)
-    scoring = summarise_scores(target, roster.samples(), scored, spec)
+    # The summary of scores takes a mean label for a share, which that of a number is not.
+    own = {score.name: None for score in target.calibration_scores}
+    others = {name: site.model_copy(update=own) for name, site in scored.by_client.items()}
+    plain = replace(scored, by_client=others) if target.family != "classes" else scored
+    scoring = summarise_scores(target, roster.samples(), plain, spec)
     intervals = {
         name: scoring.intervals_by_client[name] | _own_intervals(target.calibration_scores, site)
         for name, site in scored.by_client.items()
@@ -134,7 +138,7 @@ def _bounded(score: Score, values: Floats) -> Floats:
     if math.isfinite(score.low) and math.isfinite(score.high):
         return np.asarray(score.low + expit(values) * (score.high - score.low))
     if math.isfinite(score.high):
-        return score.high - np.exp(-values.clip(-200))
+        return np.asarray(score.high - np.exp(-values.clip(-200)))
     return score.low + np.exp(values.clip(max=200)) if math.isfinite(score.low) else values
 
 
@@ -145,7 +149,8 @@ def _verdict(
     margins: Mapping[str, tuple[float, float]],
 ) -> tuple[Verdict, str]:
     if (skill := pooled.get(ranking.name)) is None:
-        return "undecided", "Cannot tell whether the model travels: under two sites gave scores."
+        why = "fewer than two sites gave scores"
+        return "undecided", f"Cannot tell whether the model travels: {why}."
     chance, show, title = ranking.chance or 0, ranking.show, ranking.title
     off = _miscalibrated(series, margins)
     also = f" Besides, {off}." if off else ""
@@ -198,4 +203,4 @@ def _miscalibrated(
         for how, sites in zip(words[name], series[name].outside(*margins[name]), strict=True)
         if sites
     ]
-    return f"its predictions were clearly {'; '.join(found)}" if found else ""
+    return f"its predictions were clearly {', and '.join(found)}" if found else ""
