@@ -59,8 +59,8 @@ def about_columns(rows: Rows, task: Task) -> list[str]:
 
 def about_risk(time: float) -> str:
     return (
-        f"The risk is that of the event by the time {time:g}. It rests on the baseline hazard of"
-        " all the sites together, and one site's own may be far from that."
+        f"The risk is that of the event by the time {time:g}. It rests on one baseline hazard for"
+        " all rows, and a site's own may be far from that."
     )
 
 
