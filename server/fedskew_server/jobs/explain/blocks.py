@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from fedskew_server.jobs.explain.figures import forest, overlay, site_map, survival_curves
+from fedskew_server.jobs.explain.figures import forest, overlay, site_map, stacked, survival_curves
 from fedskew_server.jobs.explain.result import ExplainResult, Finding
 from fedskew_server.jobs.explain.tables import LEGEND, findings_table, table_one
 from fedskew_server.pages.blocks import Block, Section, Text
@@ -37,6 +37,8 @@ def explanation_sections(result: ExplainResult) -> list[Section]:
     costs += _more(len(result.costs) - _MOST_COSTS, "--json has")
     if faults and costs:
         costs.append(Text("These figures may change once the faults are mended.", "note"))
+    mended: list[Block] = [Text(line) for line in result.mended[:_MOST_FAULTS]]
+    mended += _more(len(result.mended) - _MOST_FAULTS, "--json has")
     forests = [forest(f.forest) for f in result.findings if f.forest][:_MOST_FORESTS]
     sections = [
         Section("Findings", [Text(_lead(result, len(faults), len(differences)), "lead")]),
@@ -44,6 +46,7 @@ def explanation_sections(result: ExplainResult) -> list[Section]:
         *_listed(
             "Differences, which may well be real", _varied(differences), _MOST_DIFFERENCES, []
         ),
+        Section("Mended", mended),
         Section("What it costs", costs),
         Section("The columns that differ most", _excerpt(result)),
         Section(
@@ -118,13 +121,9 @@ def _distributions(result: ExplainResult) -> list[Block]:
     for name in dict.fromkeys([*(f.column for f in result.findings), *result.columns]):
         if histogram := (column := result.columns[name]).histogram:
             first = [site for f in result.findings if f.column == name for site in f.clients]
+            by_level = column.categories or len(histogram.labels) < 4
             figures.append(
-                overlay(
-                    name,
-                    histogram,
-                    first,
-                    bars=bool(column.categories) or len(histogram.labels) < 4,
-                )
+                stacked(name, histogram) if by_level else overlay(name, histogram, first)
             )
     if result.survival:
         figures.insert(0, survival_curves(result.survival, list(result.columns)[-1]))
