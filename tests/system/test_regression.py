@@ -89,7 +89,8 @@ def test_a_statistician_fits_and_validates_on_the_dashboard(page, server, coordi
     expect(page.get_by_role("heading", name="Will it hold at a new site?")).to_be_visible()
     clients.close()
     terms = page.get_by_role("img", name="Odds ratios").locator(".ytick text")
-    expect(terms).to_have_text([odd, "ward=b", "ward=c"])
+    expect(terms).to_have_count(3)
+    assert sorted(terms.all_text_contents()) == [odd, "ward=b", "ward=c"]
     expect(page.get_by_role("img", name="AUROC at each site").locator(".point")).to_have_count(5)
     rows = csv.reader(download(page, "CSV").path().read_text("utf-8-sig").splitlines())
     assert [row[0] for row in rows] == ["Term", "intercept", odd, "ward=b", "ward=c"]

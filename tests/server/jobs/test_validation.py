@@ -10,6 +10,7 @@ from statsmodels.stats.meta_analysis import combine_effects
 import fedskew
 from benchmarks.fit import STROKE, fitted, real_frames
 from fedskew_common.models.state import State
+from fedskew_common.queries.introduction import FIRST_QUERIES
 from fedskew_common.stats.random_effects import random_effects
 from fedskew_common.task.schema import Task
 from fedskew_common.task.scores import Scores
@@ -19,7 +20,7 @@ from fedskew_server.jobs.train.spec import TrainSpec
 from fedskew_server.jobs.validation.protocol import folds_of
 from fedskew_server.jobs.validation.summary import summarise
 from tests.helpers import run, sites_from
-from tests.server.jobs.test_fit import dealt, patients, predicted, sites_with
+from tests.server.jobs.test_fit import dealt, patients, predicted, refusing, sites_with
 from tests.support import Interrupted, run_in_memory
 
 TRAININGS = {
@@ -32,7 +33,7 @@ RISKS = ("auroc", "observed", "expected", "calibration_intercept", "calibration_
 def made(kind, sites, family="logistic", **more):
     if kind == "fit":
         return fitted(sites, family=family if family == "poisson" else "auto", **more)
-    how = {key: more.pop(key) for key in ("on_event", "checkpoint") if key in more}
+    how = {key: more.pop(key) for key in ("on_event", "checkpoint", "mods") if key in more}
     return run_in_memory(sites, TrainSpec(wait=0, **TRAININGS[kind], **more), **how)
 
 
@@ -103,6 +104,19 @@ def test_a_shard_that_changes_between_folds_is_never_mixed_in(tmp_path):
     sites[0].refresh()
     with pytest.raises(fedskew.JobError, match=r"stopped at site-1.*site-0.*has changed"):
         fitted(sites, validate="sites", checkpoint=State.load(checkpoint))
+
+
+@pytest.mark.slow
+def test_a_site_of_an_older_release_trains_and_is_left_out_of_the_validation(tmp_path):
+    def old(message, context, call_next):
+        known = message.metadata.message_type in FIRST_QUERIES
+        return call_next(message, context) if known else refusing(message, None)
+
+    sites = sites_with(dealt(patients()), tmp_path)
+    result = made("network", sites, validate="sites", mods={"site-0": [old]}).result
+    assert "site-0" in result.by_client
+    assert list(result.validation.by_client) == ["site-1", "site-2"]
+    assert "site-0, which must upgrade" in result.validation.notes[0]
 
 
 def test_a_fold_that_goes_wrong_says_so(tmp_path):

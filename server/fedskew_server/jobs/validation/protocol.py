@@ -14,6 +14,7 @@ from fedskew_common.base.schema import Schema
 from fedskew_common.base.text import in_words
 from fedskew_common.models.state import State
 from fedskew_common.models.weights import ModelCard, SavedModel
+from fedskew_common.queries.scoring import ScoreModel
 from fedskew_common.task.scores import Scores
 from fedskew_server.federation.enrolment import enrol
 from fedskew_server.federation.federation import Federation
@@ -136,12 +137,16 @@ def folds_of(rows: dict[str, int], most: int) -> list[list[str]]:
 def _begin(federation: Federation, spec: ValidatingSpec, outcome: Outcome) -> _Progress:
     result, card = outcome.result, outcome.models["model"].card
     assert isinstance(result, Result) and card
-    sites = [name for name in result.clients if name not in result.missing]
+    abilities = federation.abilities(result.clients)
+    old = [name for name, able in abilities.items() if ScoreModel.message_type not in able.queries]
+    sites = [name for name in result.clients if name not in (*result.missing, *old)]
     roster = enrol(federation.only(sites or list(result.clients)), spec.kind)
     rows = {name: site.train_rows + site.test_rows for name, site in roster.sites.items()}
     notes = []
     if result.missing:
         notes.append(f"The validation leaves out {in_words(result.missing)}, which missed the job.")
+    if old:
+        notes.append(f"Left out: {in_words(old)}, which must upgrade to {ScoreModel.since}.")
     return _Progress(
         result=result.model_dump(mode="json"),
         card=card,
