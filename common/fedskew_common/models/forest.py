@@ -78,7 +78,7 @@ class Forest:
         if np.ravel(arrays.get("version", [])).tolist() != [VERSION]:
             raise ValueError("the trees are in a format that this version cannot read")
         if task.kind != "table" or any(
-            name not in arrays or arrays[name].ndim != 1 or arrays[name].dtype != kind
+            name not in arrays or arrays[name].ndim != 1 or arrays[name].dtype != np.dtype(kind)
             for name, kind in _TYPES.items()
         ):
             raise ValueError("the arrays are not those of trees")
