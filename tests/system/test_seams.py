@@ -55,7 +55,7 @@ def fedskew(environment, *arguments):
 def test_the_toys_run_through_the_command(environment, sites, tmp_path):
     where = ["--shards", sites, *ROLES]
     assert "--tolerance" in fedskew(environment, "census", "--help")
-    assert "10.0% of the numbers are missing" in fedskew(environment, "census", *where)
+    assert "10.0% of the numbers are missing" in fedskew(environment, "census", *where, "--secure")
     printed = fedskew(environment, "train", *where, "--strategy", "auto", "--out", tmp_path)
     trained = json.loads((tmp_path / "train.json").read_text())
     assert f"Deviance {trained['deviance']:.3f} after 10 rounds" in printed

@@ -18,8 +18,10 @@ from fedskew.lab.partition import folder as partitioning
 from fedskew.lab.partition.folder import partition
 from fedskew.lab.sources import load_source
 from fedskew_client.data import federation_task, find_shards, read_shard
+from fedskew_client.guard.masker import fingerprint
 from fedskew_common.base.errors import FedskewError, InputError
 from fedskew_common.task.schema import load_task
+from tests.helpers import documented
 
 
 def run(*arguments):
@@ -204,6 +206,14 @@ def test_task_writes_a_file_and_keeps_an_edited_one(tmp_path, table):
     assert run(*command) == out.read_text()
     with pytest.raises(InputError, match="--overwrite"):
         run(*command, "--ignore", "ward", "--out", out)
+
+
+def test_inspect_prints_the_fingerprint_that_the_client_has(tmp_path, table):
+    (policy := tmp_path / "policy.toml").write_text(documented("secure.md", "toml")[0])
+    shown = run("inspect", table, "--label", "y", "--policy", policy, "--state", tmp_path / "s")
+    assert fingerprint(tmp_path / "s") in shown
+    assert "sums of 3 or more, with its 2 pinned peers" in shown
+    assert "what scaling needs" not in shown
 
 
 def test_inspect_shows_what_stays_and_what_leaves(tmp_path, table):

@@ -48,7 +48,7 @@ def both(sites, kind, **settings):
 
 def secure(sites, spec, policies={}, mods={}, **how):  # noqa: B006
     apps = [
-        SiteApp(site, mods.get(at, ()), Policy(allow=["all"], **policies.get(at, {})))
+        SiteApp(site, mods.get(at, ()), Policy(**{"allow": ["all"]} | policies.get(at, {})))
         for at, site in enumerate(sites)
     ]
     return run_apps(apps, spec.model_copy(update={"secure": True, "wait": 0}), **how).result
@@ -118,6 +118,14 @@ def test_secure_trees_and_their_pooled_curves_are_the_plain_ones(blobs):
     assert masked.result.pooled_auroc == pytest.approx(plain.result.pooled_auroc, abs=1e-9)
     assert masked.result.baseline == plain.result.baseline
     assert not any('"cells"' in json.dumps(entry) for entry in _of_secure_job(blobs[0]))
+
+
+@pytest.mark.slow
+def test_secure_trees_go_on_without_a_site_that_allows_none(tmp_path):
+    sites = sites_from(wards("number"), tmp_path, **ROLES["number"])
+    result = secure(sites, TrainSpec(model="trees", rounds=1), {1: {"allow": []}})
+    assert "does not allow" in result.missing_reasons["ward-1"]
+    assert result.secure.fewest_sites == 3 and len(result.by_client) == 4
 
 
 def test_a_secure_explanation_has_the_pooled_columns_and_compares_nothing(tmp_path):
@@ -201,7 +209,7 @@ def test_a_resumed_job_gives_the_same_model_though_a_site_has_come_back(blobs, t
 @pytest.mark.slow
 def test_a_private_job_can_be_secure_and_a_repeat_under_new_masks_spends_nothing(tmp_path):
     sites = sites_of(write_blobs(tmp_path / "shards", rows=2000), tmp_path)
-    demands = dict.fromkeys(range(3), {"secure": {}, "private": {"epsilon": 8}})
+    demands = {at: {"secure": {}, "private": {"epsilon": 8}} for at in range(3)}
     first = secure(sites, TrainSpec(rounds=2, epsilon=8), demands)
     spent = read_record(sites[0].state)
     again = secure(sites, TrainSpec(rounds=2, epsilon=8), demands)

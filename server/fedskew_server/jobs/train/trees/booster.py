@@ -141,11 +141,11 @@ class Booster:
 
     def _begin(self, setup: Setup) -> None:
         # The columns' scaling would only lengthen every request.
-        setup = setup.model_copy(
-            update={"scaling": None, "label_scaling": self.summing.label_scaling()}
-        )
-        self._record = _Record(sites=self.summing.sites, setup=setup)
+        setup = setup.model_copy(update={"scaling": None})
+        # The bins first, so that a site that allows no trees is out before it is in a masked sum.
         self._bins = self.summing.bins(setup)
+        setup = setup.model_copy(update={"label_scaling": self.summing.label_scaling()})
+        self._record = _Record(sites=self.summing.sites, setup=setup)
         require_room(self._each_round, self._spec.rounds, self.params, self._bins)
         self._forest, self._gains = (
             Forest.empty(self._task, np.zeros(self._task.outputs)),
