@@ -91,7 +91,10 @@ def test_a_statistician_fits_and_validates_on_the_dashboard(page, server, coordi
     terms = page.get_by_role("img", name="Odds ratios").locator(".ytick text")
     expect(terms).to_have_count(3)
     assert sorted(terms.all_text_contents()) == [odd, "ward=b", "ward=c"]
+    plot = page.get_by_role("img", name="Odds ratios")
+    rule = plot.locator(".shapelayer path").bounding_box()
+    one = plot.locator(".xtick text").get_by_text("1", exact=True).bounding_box()
+    assert one["x"] < rule["x"] + rule["width"] / 2 < one["x"] + one["width"]
     expect(page.get_by_role("img", name="AUROC at each site").locator(".point")).to_have_count(5)
     rows = csv.reader(download(page, "CSV").path().read_text("utf-8-sig").splitlines())
     assert [row[0] for row in rows] == ["Term", "intercept", odd, "ward=b", "ward=c"]
-    page.screenshot(path="/tmp/fit/page.png", full_page=True)

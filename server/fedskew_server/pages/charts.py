@@ -33,8 +33,10 @@ def forest_plot(
         },
     }
     rule = {"type": "line", "yref": "paper", "y0": 0, "y1": 1, "line": {"width": 1, "dash": "dot"}}
+    # Without a format, a log axis labels both 0.5 and 5 as "5".
+    scale = {"type": "log", "tickformat": ".3~r", "tickangle": 0} if ratios else {"type": "linear"}
     layout = {
-        "xaxis": axis(plain(x_title), type="log" if ratios else "linear", zeroline=False),
+        "xaxis": axis(plain(x_title), zeroline=False, **scale),
         "yaxis": {"automargin": True, "autorange": "reversed", "type": "category", "dtick": 1},
         "shapes": [] if no_effect is None else [rule | {"x0": no_effect, "x1": no_effect}],
         "height": 90 + 22 * len(rows),

@@ -162,7 +162,7 @@ def test_each_site_can_have_its_own_intercept(tmp_path):
     outcome = fitted(sites, by_site=True, standard_errors="model")
     expected = reference(frames, by_site=True)
     assert gap(outcome.result, expected) < 1e-6
-    assert "the intercept of site-3 has no finite estimate" in " ".join(outcome.result.warnings)
+    assert "the intercept of 'site-3' has no finite estimate" in " ".join(outcome.result.warnings)
     mean = np.average(expected.estimate[list(frames)], weights=list(map(len, frames.values())))
     assert outcome.result.coefficients["intercept"].estimate == pytest.approx(mean)
     row = pd.DataFrame({"age": [0], "dose": [0], "ward": ["a"]})

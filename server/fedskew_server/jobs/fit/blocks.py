@@ -83,9 +83,8 @@ def _forest(result: FitResult) -> list[Figure]:
     what = (ratio or "coefficient").capitalize()
     note = "A number's line is for one unit of it, so its length depends on the unit."
     title = f"{what}s, with 95% intervals"
-    return [
-        forest_plot(title, "Term", what, rows, no_effect=bool(ratio), ratios=bool(ratio), note=note)
-    ]
+    rule = 1 if ratio else 0
+    return [forest_plot(title, "Term", what, rows, no_effect=rule, ratios=bool(ratio), note=note)]
 
 
 def _reading(result: FitResult) -> list[str]:

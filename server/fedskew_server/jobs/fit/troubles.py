@@ -62,7 +62,7 @@ def about_terms(solution: Solution) -> list[str]:
     sites = list(names[solution.runaway & ~solution.is_slope])
     if sites and design.own_intercepts and not slopes:
         found.append(
-            f"Separation: the intercept of {in_words(sites)} has no finite estimate, as no row"
+            f"Separation: the intercept of {listed(sites)} has no finite estimate, as no row"
             " there has one of the outcomes. The other estimates hold."
         )
     events, terms = design.family.events(design.label_totals), solution.parameters
@@ -71,7 +71,7 @@ def about_terms(solution: Solution) -> list[str]:
         found.append(
             f"There are fewer than {EVENTS_PER_TERM} events for each of the {terms:.0f} terms, so"
             " the estimates may be too large and the intervals unreliable. Name fewer --columns, or"
-            " add --ridge."
+            " raise --ridge."
         )
     return found
 

@@ -4,6 +4,7 @@ Each fold is the whole job again, on a federation that lacks the sites to be sco
 no part in the model, nor in its scaling or its bins.
 """
 
+import re
 from collections.abc import Callable, Generator
 from dataclasses import replace
 from functools import partial
@@ -179,7 +180,8 @@ def _fold(
     intervals, notes = site_intervals(roster, progress.card, scored)
     scores = {name: site.plain() for name, site in scored.by_client.items()}
     assert isinstance(outcome.result, Result)
-    warned = [w for w in outcome.result.warnings if w not in progress.result["warnings"]]
+    known = set(map(_without_figures, progress.result["warnings"]))
+    warned = [w for w in outcome.result.warnings if _without_figures(w) not in known]
     return done.model_copy(
         update={
             "warnings": done.warnings | {w: [*done.warnings.get(w, []), *fold] for w in warned},
@@ -188,6 +190,11 @@ def _fold(
             "notes": done.notes + notes,
         }
     )
+
+
+def _without_figures(warning: str) -> str:
+    """A fold's counts always differ from the whole job's. A term's name keeps its digits."""
+    return re.sub(r"(?<=[ (])\d[\d,.]*", "", warning)
 
 
 def _of_all_willing(federation: Federation, ask: Callable[..., Scored], sites: list[str]) -> Scored:
