@@ -147,7 +147,7 @@ def simulated_site(scenario, rng):
 
 
 class Unwrapped(Federation):
-    """Calls the sites' own code for a regression's sums, as messages would take most of the time."""
+    """Calls the sites' code for a regression's sums, as messages would take most of the time."""
 
     def __init__(self, sites, spec):
         super().__init__(FlowerFleet(MemoryGrid([SiteApp(s, (), LOCAL) for s in sites])), spec)
