@@ -60,11 +60,10 @@ def _table(
     header = [first, "Estimate", "Standard error", "95% from", "95% to", "p"]
     header += [ratio.capitalize(), "Ratio from", "Ratio to"] if ratio else []
     rows: list[list[str | float | None]] = [
-        [term, c.estimate, c.se, c.low, c.high, _p(c.p_value)]
-        + ([c.ratio, c.ratio_low, c.ratio_high] if ratio else [])
+        [term, c.estimate, c.se, c.low, c.high, _p(c.p_value), c.ratio, c.ratio_low, c.ratio_high]
         for term, c in found.items()
     ]
-    return Table(title, header, rows, main=main, whole=main)
+    return Table(title, header, [row[: len(header)] for row in rows], main=main, whole=main)
 
 
 def _p(value: float) -> str:
