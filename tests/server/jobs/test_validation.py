@@ -197,7 +197,7 @@ def test_a_new_site_sets_the_level_and_nothing_else(kind, family, tmp_path):
     after = fedskew.predict(tmp_path / "own", new)
     column, truth = ("p(1)", new.y == 1) if "p(1)" in after else ("prediction", new.y)
     assert after[column].mean() == pytest.approx(truth.mean(), rel=1e-5)
-    assert before[column].mean() != pytest.approx(truth.mean(), rel=0.02)
+    assert abs(before[column].mean() - truth.mean()) > 0.02 * truth.std()
     if family != "multinomial":
         link = {"logistic": logit, "poisson": np.log, "linear": np.array}[family]
         assert np.ptp(link(after[column]) - link(before[column])) < 1e-4
