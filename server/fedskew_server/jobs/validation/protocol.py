@@ -4,6 +4,7 @@ Each fold is the whole job again, on a federation that lacks the sites to be sco
 no part in the model, nor in its scaling or its bins.
 """
 
+import re
 from collections.abc import Callable, Generator
 from dataclasses import replace
 from functools import partial
@@ -14,6 +15,7 @@ from fedskew_common.base.schema import Schema
 from fedskew_common.base.text import in_words
 from fedskew_common.models.state import State
 from fedskew_common.models.weights import ModelCard, SavedModel
+from fedskew_common.queries.scoring import ScoreModel
 from fedskew_common.task.scores import Scores
 from fedskew_server.federation.enrolment import enrol
 from fedskew_server.federation.federation import Federation
@@ -136,12 +138,16 @@ def folds_of(rows: dict[str, int], most: int) -> list[list[str]]:
 def _begin(federation: Federation, spec: ValidatingSpec, outcome: Outcome) -> _Progress:
     result, card = outcome.result, outcome.models["model"].card
     assert isinstance(result, Result) and card
-    sites = [name for name in result.clients if name not in result.missing]
+    abilities = federation.abilities(result.clients)
+    old = [name for name, able in abilities.items() if ScoreModel.message_type not in able.queries]
+    sites = [name for name in result.clients if name not in (*result.missing, *old)]
     roster = enrol(federation.only(sites or list(result.clients)), spec.kind)
     rows = {name: site.train_rows + site.test_rows for name, site in roster.sites.items()}
     notes = []
     if result.missing:
         notes.append(f"The validation leaves out {in_words(result.missing)}, which missed the job.")
+    if old:
+        notes.append(f"Left out: {in_words(old)}, which must upgrade to {ScoreModel.since}.")
     return _Progress(
         result=result.model_dump(mode="json"),
         card=card,
@@ -174,7 +180,8 @@ def _fold(
     intervals, notes = site_intervals(roster, progress.card, scored)
     scores = {name: site.plain() for name, site in scored.by_client.items()}
     assert isinstance(outcome.result, Result)
-    warned = [w for w in outcome.result.warnings if w not in progress.result["warnings"]]
+    known = set(map(_without_figures, progress.result["warnings"]))
+    warned = [w for w in outcome.result.warnings if _without_figures(w) not in known]
     return done.model_copy(
         update={
             "warnings": done.warnings | {w: [*done.warnings.get(w, []), *fold] for w in warned},
@@ -183,6 +190,11 @@ def _fold(
             "notes": done.notes + notes,
         }
     )
+
+
+def _without_figures(warning: str) -> str:
+    """A fold's counts always differ from the whole job's. A term's name keeps its digits."""
+    return re.sub(r"(?<=[ (])\d[\d,.]*", "", warning)
 
 
 def _of_all_willing(federation: Federation, ask: Callable[..., Scored], sites: list[str]) -> Scored:
