@@ -13,6 +13,7 @@ from fedskew_common.stats.errors import error_of_sum
 
 TIED_RISK = 1e-8
 """Risks this close count as equal, as in scikit-survival."""
+_ENOUGH_TOSSES = 100
 
 
 def concordance(
@@ -39,7 +40,8 @@ def concordance(
     # says how many coin tosses the pairs are worth, and bounds it from below.
     tosses = 3 * pairs**2 / (pairs + np.square(outlived_by - outlives).sum())
     level = (value * tosses + 1) / (tosses + 2)
-    least = math.sqrt(level * (1 - level) / (tosses + 2))
+    # The bound overstates a good model's error by several percent, so with many events it fades.
+    least = math.sqrt(level * (1 - level) / (tosses + 2) * min(_ENOUGH_TOSSES / tosses, 1))
     return value, max(error_of_sum(influence / pairs, groups), least)
 
 

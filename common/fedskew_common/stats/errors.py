@@ -20,6 +20,15 @@ def error_of_mean(values: Floats, groups: Integers | None) -> float:
     return error_of_sum((values - values.mean()) / len(values), groups)
 
 
+def correlation_of_means(one: Floats, other: Floats, groups: Integers | None) -> float:
+    """How the two means of these rows go together from sample to sample; 0 if one cannot vary."""
+    errors = error_of_mean(one, groups), error_of_mean(other, groups)
+    if not all(errors):
+        return 0
+    both = error_of_mean(one / errors[0] + other / errors[1], groups)
+    return float(np.clip(both**2 / 2 - 1, -1, 1))
+
+
 def effective_groups(groups: ArrayLike) -> float:
     """How many independent rows these are worth, if the rows of a group all say the same."""
     sizes = np.unique(groups, return_counts=True)[1].astype(np.float64)

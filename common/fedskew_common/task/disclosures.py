@@ -57,7 +57,7 @@ SCORES = Disclosure(
     "scores",
     "A model's scores on some of the site's rows, with the number of those rows, the standard"
     " errors, and the scale of any noise. For a number, also the labels' mean and deviation,"
-    " with their standard errors",
+    " with their standard errors, and the correlation of the labels with the squared misses",
     by_default=True,
 )
 AGREEMENT = Disclosure(

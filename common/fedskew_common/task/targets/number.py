@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from fedskew_common.base.text import significant
 from fedskew_common.stats.arrays import Floats, Integers, ratio
 from fedskew_common.stats.calibration import of_numbers
-from fedskew_common.stats.errors import error_of_mean, error_of_sum
+from fedskew_common.stats.errors import correlation_of_means, error_of_mean, error_of_sum
 from fedskew_common.stats.scaling import Scaling
 from fedskew_common.stats.trees.losses import Loss, SquaredError
 from fedskew_common.task.scores import Score, Scores
@@ -52,7 +52,7 @@ class _Explained(Score):
         return float(1 - rows @ errors**2 / spread)
 
     def variance(self, sites: Iterable[Scores]) -> float:
-        """By the delta method. A site's mean label is taken as unrelated to its squared errors."""
+        """By the delta method. A site's mean label is taken as unrelated to its labels' spread."""
         known = [site for site, _ in RMSE.given(sites)]
         if len(known) == 1:
             return super().variance(known)
@@ -72,7 +72,9 @@ class _Explained(Score):
         together = ratio(misses + (own * spread_error) ** 2 - (r2_error * sd**2) ** 2, 2 * own)
         left, apart = 1 - value, mean - np.average(mean, weights=rows)
         each = misses - 2 * left * together * (sd > 0) + (left * spread_error) ** 2
-        each = each.clip(0) + (2 * left * apart * mean_error) ** 2
+        moved = 2 * left * apart * mean_error
+        alike = np.array([site.labels.get("mean_with_misses", 0) for site in known])
+        each = (each.clip(0) + moved**2 - 2 * moved * alike * np.sqrt(misses)).clip(0)
         return float(rows**2 @ each / (rows @ (sd**2 + apart**2)) ** 2)
 
 
@@ -116,6 +118,7 @@ class Number(Target):
                 "sd": math.sqrt(spread.mean()),
                 "mean_error": error_of_mean(y, groups),
                 "spread_error": error_of_mean(spread, groups),
+                "mean_with_misses": correlation_of_means(y, squares, groups),
             },
             mae=np.abs(misses).mean(),
             rmse=rmse,
