@@ -2,6 +2,7 @@
 
 import itertools
 import json
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -77,7 +78,7 @@ def save(coordinator: Coordinator, result: dict[str, Any], out: Path) -> None:
     stderr.print(f"Saved {', '.join(map(str, saved))}")
 
 
-def write_files(files: dict[str, str], out: Path) -> None:
+def write_files(files: Mapping[str, str], out: Path) -> None:
     """A name that ends in / is a folder."""
     for name, text in files.items():
         if name.endswith("/"):

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import Field
 
@@ -40,7 +40,7 @@ class Assessment(Scores):
 
     def without(self, scores: Collection[str]) -> "Assessment":
         """Nor with what else it says of those scores."""
-        left_out = {"errors": set(scores), "design_effects": set(scores)}
+        left_out: dict[str, Any] = {"errors": set(scores), "design_effects": set(scores)}
         return Assessment(**self.model_dump(exclude=dict.fromkeys(scores, True) | left_out))
 
     def plain(self) -> Scores:

@@ -309,7 +309,7 @@ class Classes(Target):
             return y if self.width == 2 else super().counted(y)
         right = outputs.argmax(axis=1) == y
         if self.width != 2:
-            return right.astype(np.int64)
+            return np.asarray(right, np.int64)
         return np.asarray(8 * y + 4 * right + risk_bands(self._risks(y, outputs, focus)[1], focus))
 
     def with_errors(self, scores: Scores, site: Sample) -> Scores:
