@@ -176,8 +176,8 @@ class Estimates(Comparison):
             found.append(too_small_to_judge(names))
         if names := self.names(np.asarray(np.isnan(self.labels.values).any(axis=0))):
             found.append(
-                f"{in_words(names)} withheld sums of the labels, as too few rows are behind them "
-                "or by policy. Label skew there may have gone unseen."
+                f"{in_words(names)} withheld sums of the labels, as too few rows are behind them, "
+                "by policy or for --secure. Label skew there may have gone unseen."
             )
         return found
 

@@ -60,11 +60,10 @@ def _table(
     header = [first, "Estimate", "Standard error", "95% from", "95% to", "p"]
     header += [ratio.capitalize(), "Ratio from", "Ratio to"] if ratio else []
     rows: list[list[str | float | None]] = [
-        [term, c.estimate, c.se, c.low, c.high, _p(c.p_value)]
-        + ([c.ratio, c.ratio_low, c.ratio_high] if ratio else [])
+        [term, c.estimate, c.se, c.low, c.high, _p(c.p_value), c.ratio, c.ratio_low, c.ratio_high]
         for term, c in found.items()
     ]
-    return Table(title, header, rows, main=main, whole=main)
+    return Table(title, header, [row[: len(header)] for row in rows], main=main, whole=main)
 
 
 def _p(value: float) -> str:
@@ -83,9 +82,8 @@ def _forest(result: FitResult) -> list[Figure]:
     what = (ratio or "coefficient").capitalize()
     note = "A number's line is for one unit of it, so its length depends on the unit."
     title = f"{what}s, with 95% intervals"
-    return [
-        forest_plot(title, "Term", what, rows, no_effect=bool(ratio), ratios=bool(ratio), note=note)
-    ]
+    rule = 1 if ratio else 0
+    return [forest_plot(title, "Term", what, rows, no_effect=rule, ratios=bool(ratio), note=note)]
 
 
 def _reading(result: FitResult) -> list[str]:

@@ -18,11 +18,12 @@ def recommendation_sections(result: RecommendResult) -> list[Section]:
         [c.label, len(c.scores), c.scores[-1] if c.scores else None, c.lead, c.noise]
         for c in result.candidates
     ]
+    flags = strategy_flags(result.strategy, result.params)
     header = ["Candidate", "Rounds", "Last score", "Lead on fedavg", "Noise"]
     blocks: list[Block] = [
         Text(result.reason, "lead"),
         Facts({"Recommended": result.strategy, "Cost in full runs": f"{result.cost:.1f}"}),
-        Text(strategy_flags(result.strategy, result.params), "code"),
+        Text(flags + " --secure" * result.settings.secure, "code"),
         _race_chart({c.label: c.scores for c in result.candidates}, score),
         Table("Candidates", header, rows),
         *(Text(f"{c.label} failed: {c.error}", "warning") for c in result.candidates if c.error),
