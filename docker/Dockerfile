@@ -58,7 +58,7 @@ RUN --mount=type=secret,id=build-ca \
     || { [ "$TORCH_BACKEND" = cpu ] && echo "No CPU build of torch; taking the index's." && $install; }
 COPY --from=lists /lists/needs.txt /lists/constraints.txt /opt/
 RUN --mount=type=secret,id=build-ca \
-    with-index uv pip install -r /opt/needs.txt -c /opt/constraints.txt
+    with-index uv pip install -r /opt/needs.txt -c /opt/constraints.txt opacus
 # A new volume takes its owner from its mount point, so the init service needs no root.
 RUN --mount=from=wheel,source=/wheel,target=/wheel \
     with-index uv pip install --no-deps /wheel/*.whl \

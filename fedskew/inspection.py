@@ -118,7 +118,7 @@ def inspect(
         columns=dict(_columns(shard)),
         missing=shard.missing,
         fixes=shard.fixes,
-        profile=profile,
+        profile=None if policy.private else profile,
         warnings=list(
             dict.fromkeys([*warnings, *doubts, *shard.warnings, *map(str, shard.ruled_out)])
         ),

@@ -19,7 +19,8 @@ class Draws:
     def uniform(self, count: int) -> Floats:
         """Between 0 and 1, and never either."""
         words = np.frombuffer(self._stream.update(bytes(8 * count)), "<u8")
-        return ((words >> 12) + 0.5) / 2**52
+        values: Floats = ((words >> 12) + 0.5) / 2**52
+        return values
 
     def normal(self, shape: tuple[int, ...]) -> Floats:
         values: Floats = ndtri(self.uniform(math.prod(shape)))

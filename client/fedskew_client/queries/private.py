@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+from typing import Any
 
 import numpy as np
 
@@ -24,7 +25,7 @@ from fedskew_common.queries.private import SumNoisily, TellSpent
 from fedskew_common.stats.arrays import Floats
 from fedskew_common.stats.rough_scaling import magnitudes, moments
 
-_NAMES_THE_JOB = {"setup": {"privacy": {"job"}}, "half": {"run"}, "compression": {"run"}}
+_NAMES_THE_JOB: Any = {"setup": {"privacy": {"job"}}, "half": {"run"}, "compression": {"run"}}
 _GRID = 1 / 64
 """Noisy sums are rounded to this, since a float's low bits can tell the sum from its noise."""
 

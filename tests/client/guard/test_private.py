@@ -20,6 +20,7 @@ from fedskew_common.queries.scoring import ScoreModel
 from fedskew_common.queries.training import LocalTraining
 from fedskew_common.wire.compression import TopK
 from tests.client.guard.asking import ask
+from tests.helpers import documented, run
 from tests.support import sites_of
 
 PLAIN = Setup(job="train")
@@ -77,6 +78,13 @@ def test_a_site_that_demands_privacy_still_scores_its_test_rows(sites):
     assert (described.column_sums, described.concentration) == (None, None)
     weights = sites[0].learner.initialize(Initialize(setup=PLAIN, seed=0))
     assert ask(sites[0], Evaluate(setup=evaluation), weights, **DEMAND).rows == described.test_rows
+
+
+def test_inspect_shows_what_a_site_with_the_documented_policy_sends(sites, tmp_path):
+    (policy := tmp_path / "policy.toml").write_text(*documented("private.md", "toml"))
+    printed = run("inspect", tmp_path / "shards/client-00.npz", "--policy", policy)
+    assert "demands private training, to a total of epsilon 8 at delta 1e-05" in printed
+    assert "what scaling needs" not in printed
 
 
 def test_the_extra_is_named_where_it_is_absent(sites, monkeypatch):

@@ -14,6 +14,7 @@ from fedskew_common.models.state import State
 from fedskew_server.federation.federation import Federation
 from fedskew_server.grid.fleet import FlowerFleet
 from fedskew_server.grid.memory import MemoryGrid
+from fedskew_server.jobs.evaluate.spec import EvaluateSpec
 from fedskew_server.jobs.protocol import Assignment, run_to_end
 from fedskew_server.jobs.registry import check_spec
 from fedskew_server.jobs.train.protocol import train
@@ -21,7 +22,7 @@ from fedskew_server.jobs.train.spec import TrainSpec
 from tests.client.guard.asking import audited
 from tests.client.guard.test_ledger import by_opacus
 from tests.helpers import ROLES, sites_from, wards
-from tests.support import Interrupted, sites_of, write_blobs
+from tests.support import Interrupted, run_apps, sites_of, write_blobs
 
 SPEC = {"epsilon": 3, "rounds": 3, "batch_size": 64, "wait": 0}
 
@@ -69,7 +70,7 @@ def test_the_private_defaults_yield_to_what_is_given():
     assert TrainSpec(epsilon=1, epochs=2).local_training().model_dump(exclude_defaults=True) == {
         "epochs": 2,
         "batch_size": 256,
-        "lr": 0.5,
+        "lr": 0.25,
         "momentum": 0,
     }
     assert not {"epsilon", "delta", "clip"} & TrainSpec().model_dump().keys()
@@ -102,8 +103,11 @@ def test_a_repeat_and_a_resumption_are_free_and_another_job_meets_the_cap(blobs,
 
     with pytest.raises(Interrupted):
         run(blobs, policy=demand, on_event=stop_in_round_two)
-    resumed = run(blobs, policy=demand, checkpoint=State.load(tmp_path / "checkpoint")).result
-    total = read_record(blobs[0].state).epsilon
+    outcome = run(blobs, policy=demand, checkpoint=State.load(tmp_path / "checkpoint"))
+    resumed, total = outcome.result, read_record(blobs[0].state).epsilon
+    apps = [SiteApp(site, policy=Policy(**demand)) for site in blobs]
+    evaluated = run_apps(apps, EvaluateSpec(model="0" * 64), start=outcome.models["model"]).result
+    assert (evaluated.accuracy, evaluated.missing) == (resumed.accuracy, [])
     again = run(blobs, "b", demand).result
     assert (again.model_sha256, again.privacy) == (resumed.model_sha256, resumed.privacy)
     with pytest.raises(JobError, match="over its policy's cap"):
