@@ -59,14 +59,14 @@ def test_an_old_client_and_an_old_caller_work_with_a_new_server(
         clients.start_all({name: shards[name] for name in others})
         trained = assert_as_if_all_were_new(coordinator, shards, tmp_path)
         assert f"{old} must upgrade to 0.2.0" in trained["baseline"]["note"]
-        with pytest.raises(JobError, match=rf"{old}: its fedskew is too old.*upgrade to 0\.2\.0"):
-            coordinator.train(epsilon=3, min_clients=3)
         code = (
             f"import fedskew; c = fedskew.Coordinator({server.url!r}, {server.token!r});"
             "print(c.train(rounds=1).accuracy, c.measure(min_steps=5).dataskew, len(c.jobs()))"
         )
         printed = subprocess.check_output([sys.executable, "-P", "-c", code], env=released)
-    assert (float(printed.split()[0]) > 0.5, int(printed.split()[2])) == (True, 6)
+        with pytest.raises(JobError, match=rf"{old}: its fedskew is too old.*upgrade to 0\.2\.0"):
+            coordinator.train(epsilon=3, min_clients=3)
+    assert (float(printed.split()[0]) > 0.5, int(printed.split()[2])) == (True, 5)
 
 
 def test_an_old_client_that_comes_back_with_other_classes_is_left_out(
