@@ -12,7 +12,6 @@ import pytest
 from fedskew import Coordinator, InputError, MeasureSpec, TrainSpec
 from fedskew.cli.follow import follow
 from fedskew.local.embedded import embedded_server
-from fedskew_client.app import SiteApp
 from fedskew_client.guard.gate import load_policy
 from fedskew_client.guard.policy import Policy
 from fedskew_common.base.errors import JobError
@@ -80,12 +79,10 @@ def test_the_running_job_is_shown_above_a_long_queue(server, coordinator, runnin
         assert f"/jobs/{running.id}" in browser.get(coordinator.dashboard_link()).text
 
 
-def test_a_site_that_is_no_origin_is_not_called_missing(coordinator, clients, shards, monkeypatch):
+def test_a_site_that_is_no_origin_is_not_called_missing(coordinator, clients, shards):
     first, *others = shards
     clients.start_all({name: shards[name] for name in others})
-    declining = lambda site, mods: SiteApp(site, mods, Policy(origin=False))  # noqa: E731
-    monkeypatch.setattr("tests.cluster.SiteApp", declining)
-    clients.start(first, shards[first])
+    clients.start(first, shards[first], policy=Policy(origin=False))
     events = []
     job = coordinator.wait(coordinator.submit(MeasureSpec(min_steps=5)).id, events.append)["job"]
     said, report = " ".join(event.text for event in events), coordinator.report(job)

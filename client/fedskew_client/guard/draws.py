@@ -6,8 +6,8 @@ torch's own generator will not do: on a CPU it keeps 32 bits of its seed, and al
 import math
 
 import numpy as np
+import scipy
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
-from scipy.special import ndtri
 
 from fedskew_common.stats.arrays import Floats
 
@@ -23,7 +23,7 @@ class Draws:
         return values
 
     def normal(self, shape: tuple[int, ...]) -> Floats:
-        values: Floats = ndtri(self.uniform(math.prod(shape)))
+        values: Floats = scipy.special.ndtri(self.uniform(math.prod(shape)))
         return values.reshape(shape)
 
     def seed(self) -> int:

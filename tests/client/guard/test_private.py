@@ -69,7 +69,8 @@ def test_a_query_is_refused_in_a_private_job_unless_it_is_known_to_be_safe():
                 passed.add(name.removeprefix("query."))
             except Refusal:
                 pass
-    assert passed == {"outline", "describe", "initialize", "frozen", "train", "noisy", "spent"}
+    rowless = {"outline", "describe", "initialize", "frozen", "offer", "confirm", "unmask"}
+    assert passed == rowless | {"train", "noisy", "spent"}
 
 
 def test_a_site_that_demands_privacy_still_scores_its_test_rows(sites):
