@@ -23,6 +23,7 @@ from fedskew_common.wire.kit import new_key_and_request
 from fedskew_server.coordinator.service import Settings
 from tests.client.guard.asking import score
 from tests.cluster import FEDSKEW, Clients, Gate
+from tests.stored.freeze_study import freeze_study, run_study_jobs
 from tests.support import sites_of
 
 POLICY = """version = 1
@@ -50,6 +51,10 @@ KEPT = [
     "noisy/*/*.json",
     "sweep/sweep.json",
     "sweep/cells/*",
+    "study/*.*",
+    "study/*/*.json",
+    "study/*/*.safetensors",
+    "study/state-0/*.sqlite",
 ]
 
 
@@ -88,14 +93,18 @@ def run_jobs(folder, shards):
         kit.model_copy(update={"task": task}).save(folder / "kit.json")
         coordinator.revoke("absent")
         clients.close()
+        results |= run_study_jobs(coordinator, folder / "study", shards, task)
     return {"cancelled": cancelled, "results": results}
 
 
 def freeze(folder):
     write_table(folder / "table.csv")
-    partition(folder / "table.csv", folder / "shards", 2, alpha=1, label="outcome")
+    partition(folder / "table.csv", folder / "shards", 3, alpha=10, label="outcome")
     shards = find_shards(folder / "shards")
     expected = run_jobs(folder, shards)
+    task = load_task(folder / "shards/task.toml")
+    study = freeze_study(folder / "study", shards, task, folder / "table.csv")
+    (folder / "study/expected.json").write_text(json.dumps(study) + "\n")
     expected["shards"] = {name: read_shard(path).sha256 for name, path in shards.items()}
     predicted = fedskew.predict(folder / "model.safetensors", folder / "table.csv")
     expected["p(ill)"] = predicted["p(ill)"].tolist()
