@@ -72,12 +72,12 @@ class Spread:
             moments = mean, math.sqrt(max(squares, 0) / max(n.sum() - 1, 1))
         return cls(
             named=named,
-            runs=np.concatenate([spread.runs for spread in spreads]),
-            run_rows=np.concatenate([spread.run_rows for spread in spreads]),
+            runs=np.concatenate([[], *(spread.runs for spread in spreads)]),
+            run_rows=np.concatenate([[], *(spread.run_rows for spread in spreads)]),
             missing=sum(spread.missing for spread in spreads),
             rows=sum(spread.rows for spread in spreads),
             doubt=sum(spread.doubt for spread in spreads),
-            inflation=max(spread.inflation for spread in spreads),
+            inflation=max((spread.inflation for spread in spreads), default=1),
             moments=moments,
             vague=sum(spread.vague for spread in spreads),
         )

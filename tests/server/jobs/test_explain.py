@@ -214,3 +214,87 @@ def test_a_value_that_most_sites_withhold_does_not_set_the_one_that_names_it_apa
         for seed, name in enumerate("abcdef")
     }
     assert explained(frames, tmp_path).findings == []
+
+
+def coded(column, code, rows):
+    return lambda frame: frame[column].mask(frame.index.isin(rows), code)
+
+
+def test_a_code_is_made_missing_before_its_column_is_converted(tmp_path):
+    frame = patients(2).assign(chol=lambda f: (f.chol / 38.67).round(2))
+    frame = frame.assign(chol=coded("chol", 99, range(30)))
+    fixes = explained(hospitals(c=frame), tmp_path).fixes["c"]
+    assert [(fix.missing, fix.factor) for fix in fixes] == [([99], 1), ([], 38.67)]
+
+
+def test_far_off_codes_are_found_at_every_site_in_few_rows_and_side_by_side(tmp_path):
+    both = patients(0).assign(chol=coded("chol", 998, range(30)))
+    frames = {
+        "a": both.assign(chol=coded("chol", 999, range(30, 60))),
+        "b": patients(1).assign(chol=coded("chol", 9999, range(6))),
+    }
+    result = explained(frames, tmp_path)
+    codes = {(f.clients[0], *f.fix.missing) for f in result.findings}
+    assert codes == {("a", 998), ("a", 999), ("b", 9999)}
+    assert all("lie between 1" in f.text and " and 99" not in f.text for f in result.findings)
+
+
+def test_a_childrens_hospital_has_no_other_unit_of_age_but_may_of_cholesterol(tmp_path):
+    frames = {
+        name: frame.assign(pulse=np.random.default_rng(0).normal(75, 10, 300).round())
+        for name, frame in hospitals(e=patients(9)).items()
+    }
+    frames["e"] = frames["e"].assign(
+        age=lambda f: (f.age / 12).round(1),
+        pulse=lambda f: f.pulse + 35,
+        chol=lambda f: (f.chol / 38.67).round(2),
+    )
+    result = explained(frames, tmp_path)
+    assert [f.column for f in result.findings if f.fault] == ["chol"]
+    (age,) = (f for f in result.findings if (f.kind, f.column) == ("shift", "age"))
+    assert "other patients" in age.text
+    assert not any("e-05" in f.text for f in result.findings)  # A ratio's cap is no estimate.
+
+
+def test_a_site_that_joined_late_has_no_other_unit_of_time(tmp_path):
+    def followed(seed, longest):
+        rng = np.random.default_rng(seed)
+        death, end = rng.exponential(1500, 300), rng.uniform(0.1, 1, 300) * longest
+        times = {"days": np.ceil(np.minimum(death, end)), "died": (death < end).astype(int)}
+        return patients(seed).drop(columns="outcome").assign(**times)
+
+    frames = {"a": followed(0, 900), "b": followed(1, 900), "c": followed(2, 64)}
+    result = explained(frames, tmp_path, label="died", time="days")
+    assert result.fixes == {}
+    assert "length of follow-up" in next(f.text for f in result.findings if f.column == "days")
+
+
+@pytest.mark.parametrize(
+    ("column", "change", "advice"),
+    [
+        ("stage", lambda f: f.stage.replace("II", "two"), "c has two, and lacks II."),
+        ("chol", coded("chol", 5555, range(60)), "of the values at c lie far from all the rest"),
+        ("chol", 200, "Every value at c is 200."),
+        ("stage", coded("stage", "9", range(40)), "c has 9, which few sites have."),
+    ],
+)
+def test_an_oddity_without_a_fix_is_not_put_down_to_other_patients(
+    tmp_path, column, change, advice
+):
+    result = explained(hospitals(c=patients(2).assign(**{column: change})), tmp_path)
+    assert found(result) == [("shift", column, ["c"], False)]
+    assert advice in result.findings[0].text
+
+
+def test_labels_that_are_numbered_otherwise_get_a_warning(tmp_path):
+    frames = {
+        name: frame.assign(outcome=(frame.outcome == "ill") + int(name == "c"))
+        for name, frame in hospitals().items()
+    }
+    assert "In outcome, c has 2, and lacks 0." in explained(frames, tmp_path).warnings[0]
+
+
+def test_labels_swapped_in_half_of_all_rows_get_a_warning(tmp_path):
+    mirror = patients(0, 600).assign(outcome=swapped("outcome", "ill", "well"))
+    result = explained({"a": patients(0, 600), "b": mirror}, tmp_path)
+    assert "outcome may be swapped" in result.warnings[0]

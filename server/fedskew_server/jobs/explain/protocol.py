@@ -69,7 +69,8 @@ def explain(federation: Federation, spec: ExplainSpec, assignment: Assignment) -
 
     drawn = _drawn(evidence.findings, columns)
     fixes = {site: list(own) for site, own in applied.items()}
-    for finding in evidence.findings:
+    # A code for "no value" goes first, as a conversion would turn it into another number.
+    for finding in sorted(evidence.findings, key=lambda f: f.kind != "placeholder"):
         for site in finding.clients:
             fixes[site] += filter(None, [finding.fix])
     fields = roster.result_fields(assignment.job, federation)

@@ -9,6 +9,12 @@ from fedskew_server.jobs.explain.common_model import Checked
 from fedskew_server.jobs.explain.findings.columns import missing_question, shift_question
 from fedskew_server.jobs.explain.findings.costs import costs_of
 from fedskew_server.jobs.explain.findings.faults import Faults
+from fedskew_server.jobs.explain.findings.lookalikes import spare_real_differences
+from fedskew_server.jobs.explain.findings.oddities import (
+    find_odd_numbers,
+    find_other_spellings,
+    warn_of_opposite_effects,
+)
 from fedskew_server.jobs.explain.findings.outcomes import outcome_question, relation_questions
 from fedskew_server.jobs.explain.findings.placeholders import filled_in, find_placeholders
 from fedskew_server.jobs.explain.findings.questions import discoveries
@@ -48,6 +54,10 @@ def examine(columns: list[Column], check: Check, applied: Mapping[str, Sequence[
             find_placeholders(column, faults)
             find_renumbering(faults.sound(column), faults)
             find_units(column, _otherwise_alike(column, differences), faults)
+            find_odd_numbers(faults.sound(column), faults)
+        else:
+            find_other_spellings(column, faults)
+    spare_real_differences(columns, differences, faults)
 
     def usable() -> list[Column]:
         return [c for c in inputs if not faults.sites(c) and not _unevenly_missing(c)]
@@ -74,6 +84,7 @@ def examine(columns: list[Column], check: Check, applied: Mapping[str, Sequence[
     found = discoveries([question for question in questions if question])
     if any(finding.kind == "outcome_rate" for finding in found):  # It says all that this would.
         found = [f for f in found if (f.kind, f.column) != ("shift", label.name)]
+    warn_of_opposite_effects(label, found, faults)
     at_model = {site for site, own in checked.misses.items() if any(own)} if checked else set()
     return Evidence(
         findings=sorted([*faults.findings, *found], key=lambda f: (not f.fault, -f.size)),

@@ -42,6 +42,10 @@ class Faults:
     def hint(self, column: Column, site: str, text: str) -> None:
         self.hints.setdefault(column.name, {}).setdefault(site, text)
 
+    def withdraw(self, finding: Finding, hint: str) -> None:
+        self.findings.remove(finding)
+        self.hints.setdefault(finding.column, {})[finding.clients[0]] = hint
+
     def sites(self, column: Column, kind: FindingKind | None = None) -> set[str]:
         found = (f for f in self.findings if f.column == column.name and kind in (None, f.kind))
         return {site for finding in found for site in finding.clients}

@@ -198,6 +198,8 @@ def _in_own_units(checked: Checked, effect: float) -> float:
 
 
 def _effect(checked: Checked, effect: float) -> str:
+    if checked.family != "number" and abs(effect) >= _FAR:
+        return "over 10,000" if effect > 0 else "under 0.0001"
     return amount(_in_own_units(checked, effect), 2 if checked.family == "number" else 3)
 
 

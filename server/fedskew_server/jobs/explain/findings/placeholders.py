@@ -13,6 +13,7 @@ _P_VALUE = 1e-3
 _ENOUGH = 50
 _UNSEEN = 2  # The rows that a site may have of a value that it does not name.
 _TAIL = 0.025
+_FLAGRANT = 10  # Lengths of the tail.
 
 
 def find_placeholders(column: Column, faults: Faults) -> None:
@@ -24,14 +25,16 @@ def find_placeholders(column: Column, faults: Faults) -> None:
             share = spread.named[code] / spread.present
             # Many sites have true zeros, so most must be without them.
             lacking = sum(share * other.present > 2 * _UNSEEN for other in others)
-            if lacking < (len(holders) if code == 0 else 1):
+            # A few rows of 9999 pass no test of shares, and yet can double a mean.
+            flagrant = bool(others) and code in _flagrant_codes(spread)
+            if lacking < (len(holders) if code == 0 else 1) and not flagrant:
                 continue
             elsewhere = Spread.pooled(others)
             unseen = sum(min(_UNSEEN, share * other.present) for other in others)
             p_value = two_shares(
                 spread.named[code], spread.present, unseen, elsewhere.present, spread.inflation
             )
-            if p_value < _P_VALUE and (reason := _reason(code, spread, elsewhere)):
+            if (p_value < _P_VALUE or flagrant) and (reason := _reason(code, spread, elsewhere)):
                 size = spread.named[code] / spread.rows
                 text = (
                     f"{column.name} at {site} is {code:g} in"
@@ -40,7 +43,7 @@ def find_placeholders(column: Column, faults: Faults) -> None:
                 )
                 faults.add("placeholder", column, site, text, size, p_value, missing=[code])
                 found = True
-        rest = column.pooled.without([code])
+        rest = without_codes(column.pooled.without([code]))
         share = column.pooled.named[code] / column.pooled.present
         if not found and len(holders) > len(others) and lies_apart(code, rest, margin=2):
             faults.warnings.append(
@@ -66,6 +69,22 @@ def filled_in(column: Column, faults: Faults) -> list[str]:
     return sites
 
 
+def without_codes(spread: Spread) -> Spread:
+    """Without the codes that lie apart from its other values."""
+    spread = spread.without(_flagrant_codes(spread))
+    codes = spread.named.keys() & set(CODES)
+    return spread.without(c for c in codes if lies_apart(c, spread.without([c])))
+
+
+def _flagrant_codes(spread: Spread) -> set[float]:
+    """Each is judged without the others, as 998 would make 999 seem ordinary."""
+    codes = spread.named.keys() & set(CODES) - {0}
+    rest = spread.without(codes)
+    if rest.present < _ENOUGH:
+        return set()
+    return {code for code in codes if lies_apart(code, rest, _FLAGRANT)}
+
+
 def lies_apart(code: float, rest: Spread, margin: float = 1) -> bool:
     """Whether it is further beyond the values' tail than that tail is long."""
     if rest.present < 1 or not rest.sd:
@@ -82,7 +101,7 @@ def lies_apart(code: float, rest: Spread, margin: float = 1) -> bool:
 
 
 def _reason(code: float, spread: Spread, elsewhere: Spread) -> str | None:
-    own = spread.without([code])
+    own, elsewhere = without_codes(spread.without([code])), without_codes(elsewhere)
     if not elsewhere.sd:
         return None  # It may be a property of the site.
     rest, whose = (own, "its other") if own.present >= _ENOUGH else (elsewhere, "the other sites'")

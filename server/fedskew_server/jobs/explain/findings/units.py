@@ -10,12 +10,11 @@ from collections.abc import Callable
 import numpy as np
 from scipy.special import kolmogorov
 
-from fedskew_common.queries.profiles import CODES
 from fedskew_common.queries.spread import Spread
 from fedskew_common.stats.arrays import Floats
 from fedskew_server.jobs.explain.findings.conversions import KNOWN, OF_TIME, TENS, Conversion
 from fedskew_server.jobs.explain.findings.faults import Faults
-from fedskew_server.jobs.explain.findings.placeholders import lies_apart
+from fedskew_server.jobs.explain.findings.placeholders import without_codes
 from fedskew_server.jobs.explain.spread import Column
 from fedskew_server.jobs.explain.words import amount
 
@@ -30,7 +29,7 @@ def find_units(column: Column, otherwise_alike: Callable[[str], bool], faults: F
     spreads = {
         site: bare
         for site, spread in column.apart_from(faults.sites(column, "recoded")).held.items()
-        if (bare := _without_codes(spread)).sd and bare.without([0]).present >= _LEAST_ROWS
+        if (bare := without_codes(spread)).sd and bare.without([0]).present >= _LEAST_ROWS
     }
     sizes = {
         site: _log_size(spread.without([0]).quantiles(_MIDDLE)) for site, spread in spreads.items()
@@ -138,11 +137,6 @@ def _judge(
     fix = {"factor": float(f"{best.factor:.7g}"), "offset": float(f"{best.offset:.7g}")}
     touched = column.at[site].present / spread.rows
     faults.add("units", column, site, text, touched, p_value, **fix)
-
-
-def _without_codes(spread: Spread) -> Spread:
-    codes = spread.named.keys() & set(CODES)
-    return spread.without(c for c in codes if lies_apart(c, spread.without([c])))
 
 
 def _robust_deviation(values: list[float]) -> float:
