@@ -1,5 +1,6 @@
 """Secure jobs on real streams: all that the server receives and stores, and sites that die."""
 
+import threading
 from collections import defaultdict
 
 import numpy as np
@@ -7,6 +8,7 @@ import pytest
 
 from fedskew import TrainSpec
 from fedskew_client.learners.torch.learner import TorchLearner
+from fedskew_client.refusal import Cancelled
 from fedskew_common.masking.ring import Total
 from fedskew_common.models.weights import SavedModel, Tensor
 from fedskew_common.wire.flower_internals import deserialise
@@ -92,15 +94,24 @@ def test_a_round_survives_three_of_ten_killed(tmp_path, coordinator, clients, ph
     paths = write_blobs(tmp_path / "shards", clients=10, rows=30)
     # The first sum is of the columns, and the second is the round's.
     gates = {name: Gate(1 if phase == "train" else 2, phase) for name in list(paths)[::4]}
+    busy, killed = threading.Lock(), threading.Event()
+
+    def in_turn(message, context, call_next):
+        """The sites share this process, and so torch's random numbers."""
+        with busy:
+            if killed.is_set():
+                raise Cancelled
+            return call_next(message, context)
+
     for name, path in paths.items():
-        clients.start(
-            name, path, mods=[gates[name]] if name in gates else [], own_thread=name in gates
-        )
+        mods = [gates[name], in_turn] if name in gates else [in_turn]
+        clients.start(name, path, mods=mods, own_thread=name in gates)
     job = coordinator.submit(TrainSpec(rounds=1, epochs=1, secure=True))
     for name, gate in gates.items():
         assert gate.reached.wait(60)
         clients.stop(name)
     result = coordinator.wait(job.id)
+    killed.set()
     for gate in gates.values():
         gate.open.set()
 
