@@ -36,7 +36,7 @@ from fedskew_server.grid.fleet import FlowerFleet
 from fedskew_server.grid.memory import MemoryGrid
 from fedskew_server.jobs.protocol import Assignment, run_to_end
 from fedskew_server.jobs.registry import find_kind
-from tests.support import sites_of
+from tests.support import run_in_memory, sites_of
 
 CASES = {
     "ten": (10, {"rounds": 8}),
@@ -73,6 +73,8 @@ class MeteredGrid(MemoryGrid):
 
 
 def ours(sites, settings):
+    # Or the first job would pay for loading the rows and warming torch up.
+    run_in_memory(sites, TrainSpec(epochs=1, **settings | {"rounds": 1}))
     grids, jobs = [], []
     for secure in (False, True):
         spec, grid = (
