@@ -6,27 +6,24 @@ DATA holds stroke/countries/, exams/ and dialysis/. `cost` times commands from l
 """
 
 import os
-import statistics
-import subprocess
 import sys
 import tempfile
-import time
 from collections import Counter
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import psutil
 import statsmodels.api as sm
 from scipy.special import expit
 
+from benchmarks.launch import one_client, time_command
 from fedskew_client.app import SiteApp
-from fedskew_client.data import federation_task, find_shards
+from fedskew_client.data import find_shards
 from fedskew_client.guard.policy import ALL, Policy
 from fedskew_client.queries import responders
 from fedskew_common.queries.introduction import Abilities
 from fedskew_common.queries.regression import RegressionQuery
-from fedskew_common.task.schema import Column, Task, save_task
+from fedskew_common.task.schema import Column, Task
 from fedskew_server.federation.calls import Answer
 from fedskew_server.federation.federation import Federation
 from fedskew_server.grid.fleet import FlowerFleet
@@ -34,9 +31,8 @@ from fedskew_server.grid.memory import MemoryGrid
 from fedskew_server.jobs.fit.protocol import fit
 from fedskew_server.jobs.fit.spec import FitSpec
 from fedskew_server.jobs.protocol import Assignment, run_to_end
-from tests.cluster import FEDSKEW, ServerProcess
 from tests.helpers import sites_from
-from tests.support import run_apps, sites_of, wait_until
+from tests.support import run_apps, sites_of
 
 LOCAL = Policy(allow=[ALL], min_rows_per_term=0)
 """As in a local federation."""
@@ -199,37 +195,10 @@ def verdicts(data, scratch):
 def cost(data, scratch):
     shards = data / "stroke/countries"
     job = ["fit", "--shards", shards, "--label", "outcome", "--columns", ",".join(STROKE)]
-    for name, more in {"fit": [], "with --validate sites": ["--validate", "sites"]}.items():
-        walls, before = [], os.times()
-        for _ in range(RUNS):
-            began = time.perf_counter()
-            command = [*FEDSKEW, *job, *more, "--out", scratch / "out"]
-            subprocess.run(command, check=True, capture_output=True)
-            walls.append(time.perf_counter() - began)
-        cpu = (sum(os.times()[2:4]) - sum(before[2:4])) / RUNS
-        wall = f"{statistics.median(walls):.1f} s ({min(walls):.1f} to {max(walls):.1f})"
-        print(f"{name}: {wall}, {cpu:.1f} s of CPU", flush=True)
-    one_client(shards, scratch)
-
-
-def one_client(shards, scratch):
-    """The largest site as a process of its own: until it has joined, and through a fit."""
-    save_task(federation_task(list(find_shards(shards).values()), "outcome")[0], scratch / "task")
-    with ServerProcess(scratch / "server") as server:
-        server.coordinator.invite("uk").save(scratch / "uk.kit")
-        command = [*FEDSKEW, "client", "--kit", scratch / "uk.kit", "--data", shards / "uk.csv"]
-        command += ["--task", scratch / "task", "--allow", "all"]
-        began, client = time.perf_counter(), psutil.Popen(command, stderr=subprocess.DEVNULL)
-        try:
-            wait_until(lambda: server.coordinator.clients()[0].connected)
-            wall, cpu = time.perf_counter() - began, sum(client.cpu_times()[:2])
-            server.coordinator.fit()
-            status = Path(f"/proc/{client.pid}/status").read_text()
-            peak = int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
-            torch = any("libtorch" in region.path for region in client.memory_maps())
-            print(f"a client: joins in {wall:.1f} s ({cpu:.1f} s of CPU), {peak:.0f} MB, {torch=}")
-        finally:
-            client.kill()
+    job += ["--out", scratch / "out"]
+    time_command("fit", job, RUNS)
+    time_command("with --validate sites", [*job, "--validate", "sites"], RUNS)
+    one_client(shards, scratch, FitSpec())
 
 
 if __name__ == "__main__":

@@ -9,31 +9,26 @@ what a site sends. `cost` times the command from launch to exit.
 
 import logging
 import os
-import statistics
-import subprocess
 import sys
 import tempfile
-import time
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import psutil
 import xgboost
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.metrics import roc_auc_score, root_mean_squared_error
 from sklearn.preprocessing import StandardScaler
 
 import fedskew
+from benchmarks.launch import one_client, time_command
 from fedskew_client.data import federation_task, find_shards
 from fedskew_common.stats.trees.histograms import ROWS
-from fedskew_common.task.schema import save_task
 from fedskew_common.wire.records import weights_in
 from fedskew_server.jobs.train.spec import TrainSpec
-from tests.cluster import FEDSKEW, ServerProcess
 from tests.helpers import sites_from
-from tests.support import run_in_memory, sites_of, wait_until
+from tests.support import run_in_memory, sites_of
 
 SEEDS = range(3)
 RUNS = int(os.environ.get("RUNS", "3"))
@@ -126,45 +121,8 @@ def cost(data, scratch):
     shards = data / "stroke/countries"
     job = ["train", "--model", "trees", "--param", "patience=0", "--shards", shards]
     job += ["--label", "outcome", "--out", scratch / "out"]
-    walls, before = [], os.times()
-    for _ in range(RUNS):
-        began = time.perf_counter()
-        subprocess.run([*FEDSKEW, *job], check=True, capture_output=True)
-        walls.append(time.perf_counter() - began)
-    cpu = (sum(os.times()[2:4]) - sum(before[2:4])) / RUNS
-    spread = f"{min(walls):.1f} to {max(walls):.1f}"
-    print(f"100 trees: {statistics.median(walls):.1f} s ({spread}), {cpu:.1f} s of CPU", flush=True)
-    one_client(shards, scratch)
-
-
-def one_client(shards, scratch):
-    """The largest site as a process of its own, from its launch until it has joined."""
-    save_task(federation_task(list(find_shards(shards).values()), "outcome")[0], scratch / "task")
-    with ServerProcess(scratch / "server") as server:
-        server.coordinator.invite("uk").save(scratch / "uk.kit")
-        flags = [
-            "--kit",
-            scratch / "uk.kit",
-            "--data",
-            shards / "uk.csv",
-            "--task",
-            scratch / "task",
-        ]
-        began = time.perf_counter()
-        client = psutil.Popen(
-            [*FEDSKEW, "client", *flags, "--allow", "all"], stderr=subprocess.DEVNULL
-        )
-        try:
-            wait_until(lambda: server.coordinator.clients()[0].connected)
-            wall, cpu = time.perf_counter() - began, sum(client.cpu_times()[:2])
-            server.coordinator.train(model="trees", params={"patience": 0})
-            status = Path(f"/proc/{client.pid}/status").read_text()
-            peak = int(status.partition("VmHWM:")[2].split()[0]) / 1024
-            print(
-                f"a client: joins in {wall:.1f} s ({cpu:.1f} s of CPU), and peaks at {peak:.0f} MB"
-            )
-        finally:
-            client.kill()
+    time_command("100 trees", job, RUNS)
+    one_client(shards, scratch, TrainSpec(model="trees", params={"patience": 0}))
 
 
 if __name__ == "__main__":
