@@ -93,7 +93,20 @@ def test_the_server_has_no_update_and_no_traveling_model(tmp_path, coordinator, 
 def test_a_round_survives_three_of_ten_killed(tmp_path, coordinator, clients, phase):
     paths = write_blobs(tmp_path / "shards", clients=10, rows=30)
     # The first sum is of the columns, and the second is the round's.
-coordinator.submit(TrainSpec(rounds=1, epochs=1, secure=True))
+    gates = {name: Gate(1 if phase == "train" else 2, phase) for name in list(paths)[::4]}
+    busy, killed = threading.Lock(), threading.Event()
+
+    def in_turn(message, context, call_next):
+        """The sites share this process, and so torch's random numbers."""
+        with busy:
+            if killed.is_set():
+                raise Cancelled
+            return call_next(message, context)
+
+    for name, path in paths.items():
+        mods = [gates[name], in_turn] if name in gates else [in_turn]
+        clients.start(name, path, mods=mods, own_thread=name in gates)
+    job = coordinator.submit(TrainSpec(rounds=1, epochs=1, secure=True))
     for name, gate in gates.items():
         assert gate.reached.wait(60)
         clients.stop(name)
