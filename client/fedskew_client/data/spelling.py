@@ -33,9 +33,10 @@ class _Clash:
 def check_labels(sites: Sites, aliases: Mapping[str, Iterable[str]]) -> list[str]:
     """Warnings; or an error, where going on would report a spelling as label skew."""
     gathered = {fold(label): name for name, labels in aliases.items() for label in labels}
-    clash = _clash({site: [gathered.get(fold(v), v) for v in of] for site, of in sites.items()})
+    labels = {site: [gathered.get(fold(v), v) for v in of] for site, of in sites.items()}
+    clash = _clash(labels)
     if clash is None:
-        return []
+        return _check_numbering(labels)
     if not clash.same:
         return [
             f"The sites share no label: {clash.evidence}. If those are the same classes under other"
@@ -51,6 +52,21 @@ def check_labels(sites: Sites, aliases: Mapping[str, Iterable[str]]) -> list[str
     if clash.certain and not aliases:
         raise InputError(f"{said} If not, name one as a class of its own, as in --class NAME=.")
     return [said]
+
+
+def _check_numbering(sites: Sites) -> list[str]:
+    """0 and 1 beside 1 and 2 would pass for three classes."""
+    kinds = {frozenset(map(fold, values)): site for site, values in sites.items()}
+    count = max(map(len, kinds), default=0)
+    from_0, from_1 = (frozenset(map(str, range(start, start + count))) for start in (0, 1))
+    if count < 2 or kinds.keys() != {from_0, from_1}:
+        return []
+    return [
+        f"The labels run from 0 to {count - 1} at {kinds[from_0]}, and from 1 to {count} at"
+        f" {kinds[from_1]}, so they are taken for {count + 1} classes. If the sites only number"
+        " them otherwise, every result will be wrong: draft a task with `fedskew task`, and give"
+        " each site's own numbers under `values` in its section of `sites`."
+    ]
 
 
 def check_categories(column: str, sites: Sites) -> list[str]:

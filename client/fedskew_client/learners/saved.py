@@ -25,8 +25,9 @@ def opened_for(
     card = saved.card
     assert card
     note = (
-        f"The model has an intercept for each of {listed(card.sites, 5)}. Their mean is used"
-        " here. For rows from one of those sites, name it with --site."
+        f"The model has an intercept for each of {listed(card.sites, 5)}"
+        + (f", but none for {site!r}" if site else "")
+        + ". Their mean is used here. For rows from one of those sites, name it with --site."
     )
     model = family_of(card)(card, saved.weights, device, site)
     return model, [note] if card.sites and site not in card.sites else []

@@ -298,3 +298,9 @@ def test_labels_swapped_in_half_of_all_rows_get_a_warning(tmp_path):
     mirror = patients(0, 600).assign(outcome=swapped("outcome", "ill", "well"))
     result = explained({"a": patients(0, 600), "b": mirror}, tmp_path)
     assert "outcome may be swapped" in result.warnings[0]
+
+
+def test_a_property_of_a_site_is_not_taken_for_a_spelling(tmp_path):
+    frames = {s: f.assign(kind="city" if s == "c" else "rural") for s, f in hospitals().items()}
+    (finding,) = explained(frames, tmp_path).findings
+    assert "lacks" not in finding.text

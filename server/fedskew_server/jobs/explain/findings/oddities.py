@@ -24,6 +24,8 @@ def find_other_spellings(column: Column, faults: Faults) -> None:
     holders = Counter(value for s in held.values() for value, rows in s.named.items() if rows)
     said = []
     for site, spread in held.items():
+        if not spread.sd:
+            continue  # One value in all rows is a property of the site, as at a boys' school.
         rest = column.pooled.present - spread.present
         own = [
             value
@@ -98,7 +100,7 @@ def warn_of_opposite_effects(label: Column, found: list[Finding], faults: Faults
                     opposite.setdefault(site, []).append(finding.column)
     if sites := sorted(site for site, names in opposite.items() if len(names) > 1):
         faults.warnings.append(
-            f"{in_words(opposite[sites[0]])} act on {label.name} the opposite way at {sites[0]} from"
-            f" elsewhere. The two values of {label.name} may be swapped there, or at the other"
-            " sites. Ask every site how it codes them."
+            f"{in_words(opposite[sites[0]])} act on {label.name} the opposite way at {sites[0]}"
+            f" from elsewhere. The two values of {label.name} may be swapped there, or at the"
+            " other sites. Ask every site how it codes them."
         )
