@@ -35,8 +35,15 @@ def check_labels(sites: Sites, aliases: Mapping[str, Iterable[str]]) -> list[str
     gathered = {fold(label): name for name, labels in aliases.items() for label in labels}
     labels = {site: [gathered.get(fold(v), v) for v in of] for site, of in sites.items()}
     clash = _clash(labels)
+    if clash is None and (evidence := _other_start(labels)):
+        return [
+            f"The sites' labels differ: {evidence}. Each number is a class of its own, so if the"
+            " sites only number them otherwise, every result will be wrong. Then draft a task with"
+            " `fedskew task`, and give a site's own numbers under `values` in its section of"
+            " `sites`."
+        ]
     if clash is None:
-        return _check_numbering(labels)
+        return []
     if not clash.same:
         return [
             f"The sites share no label: {clash.evidence}. If those are the same classes under other"
@@ -54,19 +61,14 @@ def check_labels(sites: Sites, aliases: Mapping[str, Iterable[str]]) -> list[str
     return [said]
 
 
-def _check_numbering(sites: Sites) -> list[str]:
-    """0 and 1 beside 1 and 2 would pass for three classes."""
+def _other_start(sites: Sites) -> str | None:
+    """The evidence, if some sites count from 0 and the rest from 1."""
     kinds = {frozenset(map(fold, values)): site for site, values in sites.items()}
     count = max(map(len, kinds), default=0)
     from_0, from_1 = (frozenset(map(str, range(start, start + count))) for start in (0, 1))
     if count < 2 or kinds.keys() != {from_0, from_1}:
-        return []
-    return [
-        f"The labels run from 0 to {count - 1} at {kinds[from_0]}, and from 1 to {count} at"
-        f" {kinds[from_1]}, so they are taken for {count + 1} classes. If the sites only number"
-        " them otherwise, every result will be wrong: draft a task with `fedskew task`, and give"
-        " each site's own numbers under `values` in its section of `sites`."
-    ]
+        return None
+    return f"{kinds[from_0]} has 0 to {count - 1} where {kinds[from_1]} has 1 to {count}"
 
 
 def check_categories(column: str, sites: Sites) -> list[str]:
@@ -93,7 +95,7 @@ def check_categories(column: str, sites: Sites) -> list[str]:
 def difference(sites: Sites) -> str | None:
     """The evidence, if sites seem to write the same values in different ways."""
     clash = _clash(sites)
-    return clash.evidence if clash else None
+    return clash.evidence if clash else _other_start(sites)
 
 
 def same_values(sites: Sites) -> dict[str, str]:

@@ -111,3 +111,10 @@ def test_a_draft_is_named_after_its_site(tmp_path):
         load_drafts(paths)
     with pytest.raises(InputError, match="is not a draft"):
         load_drafts([paths[0], tmp_path / "east.csv"])
+
+
+def test_classes_numbered_from_another_start_are_a_conflict(tmp_path):
+    for site, classes in (("east", [0, 1]), ("west", [1, 2])):
+        save_task(draft(classes=classes), tmp_path / f"{site}.toml")
+    (conflict,) = json.loads(run("task", *sorted(tmp_path.iterdir()), "--json"))["conflicts"]
+    assert "east has 0 to 1 where west has 1 to 2" in conflict["text"]

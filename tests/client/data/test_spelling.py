@@ -42,7 +42,7 @@ def test_sites_that_share_no_label_are_warned_of(tmp_path):
 
 def test_labels_numbered_from_one_beside_from_zero_are_warned_of(tmp_path):
     _, warnings = draft_task(two_sites(tmp_path, "outcome", (0.0, 1.0), (1, 2)), "outcome")
-    assert "from 0 to 1 at east.csv, and from 1 to 2 at west.csv" in warnings[0]
+    assert "east.csv has 0 to 1 where west.csv has 1 to 2" in warnings[0]
 
 
 def test_categories_spelled_differently_are_warned_of_with_lines_to_paste(tmp_path):
