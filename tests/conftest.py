@@ -11,6 +11,18 @@ from fedskew_server.coordinator.service import Settings
 from tests.cluster import Clients
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Tests that share costly fixtures, Docker's images or Ray's ports stay in one process."""
+    for item in items:
+        group = str(item.path.relative_to(item.config.rootpath))
+        if item.get_closest_marker("docker"):
+            group = "docker"
+        elif item.path.name == "test_ray.py" or item.path.parent.name == "flower":
+            group = "ray"
+        item.add_marker(pytest.mark.xdist_group(group))
+
+
 @pytest.fixture(scope="session")
 def test_data():
     if "FEDSKEW_TEST_DATA" not in os.environ:

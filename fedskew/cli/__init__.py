@@ -1,5 +1,7 @@
 """The `fedskew` command."""
 
+import atexit
+import gc
 import io
 import os
 import sys
@@ -14,6 +16,7 @@ from fedskew_common.base.errors import FedskewError, InputError
 def main() -> None:
     # gRPC's own log would bury the one line that says what went wrong.
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    atexit.register(gc.freeze)  # Or Python spends half a second collecting garbage as it exits.
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             # Redirected output is a file, and fedskew's files are UTF-8 on every system.

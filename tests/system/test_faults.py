@@ -69,7 +69,10 @@ def test_a_local_run_that_is_told_to_end_leaves_nothing(number, shards, tmp_path
     folder = next(iter(shards.values())).parent
     command = [*FEDSKEW, "train", "--shards", folder, "--rounds", "10000", "--workers", "1"]
     environment = os.environ | {"TMPDIR": str(tmp_path)}
+    # Under nohup, the command would inherit an ignored SIGHUP, and rightly go on.
+    handler = signal.signal(number, signal.SIG_DFL)
     with subprocess.Popen(command, env=environment, stderr=subprocess.DEVNULL) as process:
+        signal.signal(number, handler)
         try:
             wait_until(lambda: list(tmp_path.glob("fedskew-*/server/jobs/*/*.checkpoint")))
             process.send_signal(number)

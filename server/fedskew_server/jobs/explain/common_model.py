@@ -11,7 +11,6 @@ from functools import cached_property
 from itertools import accumulate
 
 import numpy as np
-from scipy.optimize import minimize
 
 from fedskew_common.queries.base import Setup
 from fedskew_common.queries.residuals import (
@@ -139,6 +138,8 @@ class _Fit:
         self.answered: list[str] = []
 
     def run(self, curvature: Floats) -> tuple[CommonModel, dict[str, list[Misses | None]]]:
+        from scipy.optimize import minimize  # Slow to import, and no other job needs it.
+
         rows = sum(self._weights[site] * n for site, n in self._rows.items())
         scale = np.sqrt(rows * curvature + self._ridge)
 
