@@ -58,6 +58,8 @@ def _flag(name: str, setting: FieldInfo, panel: str | None = None) -> tuple[Any,
         metavar = "|".join(get_args(form))
     if takes_pairs(setting):
         form, metavar = list[str], "KEY=VALUE"
+    elif form == list[str] | None:
+        form, metavar = list[str], "COLUMN"
     else:
         form = next((t for t in (bool, int, float) if form in (t, t | None)), str)
     flag = how.flag or f"--{name.replace('_', '-')}"

@@ -5,6 +5,7 @@ import shutil
 import tempfile
 import time
 import weakref
+from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
@@ -32,9 +33,9 @@ class LocalFederation(Coordinator):
 
     `shards` is a folder of shards, or the sites' data as a list or a dict by name. A site's data is
     a path, a data frame, `(x, y)`, or `(x_train, y_train, x_test, y_test)`. Tables need `label` or
-    `task`; `target`, `time` and `split` are as the flags of those names. `fixes` is a folder with
-    a file of fixes for each site that has any. `public` is a shard for the strategy shared-data.
-    Jobs and models are gone once the federation is closed.
+    `task`; `target`, `time`, `split` and `ignore` are as the flags of those names. `fixes` is a
+    folder with a file of fixes for each site that has any. `public` is a shard for the strategy
+    shared-data. Jobs and models are gone once the federation is closed.
 
     Sites with tables load torch when a job first needs a network. `preload_torch` loads it while
     the server starts, which is sooner if you are going to train one.
@@ -50,6 +51,7 @@ class LocalFederation(Coordinator):
         target: str | None = None,
         time: str | None = None,
         split: str | None = None,
+        ignore: Sequence[str] = (),
         task: str | Path | Task | None = None,
         fixes: str | Path | None = None,
         public: str | Path | None = None,
@@ -60,7 +62,7 @@ class LocalFederation(Coordinator):
         with ExitStack() as stack:
             stack.enter_context(exiting_on_signals())
             scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="fedskew-")))
-            roles = Roles(label=label, target=target, time=time, split=split)
+            roles = Roles(label=label, target=target, time=time, split=split, ignore=ignore)
             paths, task = local_sites(shards, roles, task, scratch)
             fixes_of = local_fixes(fixes, paths)
             pool = self._pool = Workers(len(paths), workers, preload_torch)

@@ -37,6 +37,7 @@ class Contents:
     warnings: list[str] = field(default_factory=list)
     fixes: list[AppliedFix] = field(default_factory=list)
     ruled_out: list[RuledOut] = field(default_factory=list)
+    unlabelled: int = 0
 
     def with_test_part(self, source: object) -> "Contents":
         if len(self.parts) == 2:
@@ -84,7 +85,7 @@ class Contents:
         ]
         sha256 = _sha256(train, test)
         notes = self.missing, warnings, self.fixes, self.ruled_out
-        return Shard(self.task, train, test, sha256, *notes, own_split=len(self.parts) == 2)
+        return Shard(self.task, train, test, sha256, *notes, len(self.parts) == 2, self.unlabelled)
 
 
 def take(part: Part, positions: Integers) -> Part:

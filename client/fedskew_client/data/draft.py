@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from fedskew_client.data.arrays import arrays_target, class_numbers_in, load_npz
 from fedskew_client.data.paths import format_of
@@ -68,7 +69,7 @@ def npz_target(paths: Sequence[Path]) -> str:
 
 
 def federation_task(
-    paths: Sequence[Path], label: str | None, **others: str | None
+    paths: Sequence[Path], label: str | None, **others: Any
 ) -> tuple[Task | None, list[str]]:
     """The task for a folder's shards: its task.toml, or else a draft. `others` are of `Roles`.
 
@@ -77,7 +78,12 @@ def federation_task(
     file, roles = paths[0].parent / TASK_FILE, Roles(label=label, **others)
     if file.exists():
         task = load_task(file)
-        for role, name in roles.given().items():
+        if used := [n for n in roles.ignore or [] if fold(n) not in map(fold, task.ignore)]:
+            raise InputError(
+                f"--ignore names {listed(used)}, which {file} does not ignore. Change that file,"
+                " and leave --ignore out."
+            )
+        for role, name in roles.model_dump(exclude={"ignore"}, exclude_none=True).items():
             if fold(name) != fold(getattr(task, role) or ""):
                 raise InputError(
                     f"--{role} is {name!r}, but {file} has another. Leave --{role} out."
@@ -86,9 +92,10 @@ def federation_task(
     samples = [path for path in paths if path.suffix.lower() != ".npz"]
     if not samples:
         target = roles.target or npz_target(paths)
-        if not (roles.target or roles.time or roles.split) and target == DEFAULT_TARGET:
+        said = roles.model_dump(exclude={"label"}, exclude_none=True)
+        if not said and target == DEFAULT_TARGET:
             return _without_empty_classes(paths)
-        return draft_task(paths, target=target, time=roles.time, split=roles.split)
+        return draft_task(paths, **said | {"target": target})
     try:
         return draft_task(samples, **roles.given())
     except ShardError:

@@ -71,3 +71,5 @@ class Shard:
     ruled_out: list[RuledOut] = field(default_factory=list)
     own_split: bool = True
     """False where the test part was held out as the shard was read."""
+    unlabelled: int = 0
+    """Rows that were left out for having no label."""

@@ -34,7 +34,7 @@ def table_contents(path: Path, task: Task, by: str | None, fixes: Sequence[Fix] 
     known = [*filter(None, roles), *(column.name for column in task.columns)]
     fixing = Fixing(task, fixes, path)
     sheet = read_sheet(path, task.reading, known, _missing_marks(task))
-    sheet, y = _fixed_labels(sheet, task.labels, fixing)
+    read, (sheet, y) = len(sheet.rows), _fixed_labels(sheet, task.labels, fixing)
     x, missing = _features(sheet, task, fixing)
     groups = _ids(sheet, task.group)[0] if task.group else None
     owners = None
@@ -49,7 +49,8 @@ def table_contents(path: Path, task: Task, by: str | None, fixes: Sequence[Fix] 
     if task.split:
         sides = _sides(sheet, task.split)
         parts, owners = [take(parts[0], s) for s in sides], owners and [owners[0][s] for s in sides]
-    return Contents(task, parts, owners, missing, warnings, fixing.applied, fixing.ruled_out)
+    notes = missing, warnings, fixing.applied, fixing.ruled_out
+    return Contents(task, parts, owners, *notes, unlabelled=read - len(y))
 
 
 def table_inputs(path: Path, task: Task, fixing: Fixing) -> tuple[Rows, list[str]]:

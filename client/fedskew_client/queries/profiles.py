@@ -48,7 +48,14 @@ class Profiling(_Describing[ProfileColumns]):
         if rows.times is not None and shown[-2] and (event := rows.columns[-2]):
             curve = coarse_curve(event.values == 1, rows.times, least)
         fixes = [fix.model_copy(update={"why": ""}) for fix in self.site.fixes]
-        return Profile(distributions=shown, curve=curve, min_cell=least, fixes=fixes)
+        unlabelled = self.site.shard.unlabelled
+        return Profile(
+            distributions=shown,
+            curve=curve,
+            min_cell=least,
+            fixes=fixes,
+            unlabelled=None if 0 < unlabelled < least else unlabelled,
+        )
 
 
 class PoolingColumns(Responder[PoolColumns]):

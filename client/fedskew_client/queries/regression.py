@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from fedskew_client.data.shard import Part
 from fedskew_client.learners.base import Records
 from fedskew_client.queries.base import Responder
 from fedskew_client.refusal import Refusal
@@ -60,6 +61,13 @@ class _Sample:
 
 class _Regressing(Responder[Asked]):
     def sample(self, request: Asked) -> _Sample:
+        shard = self.site.shard
+        if request.part == "all":
+            return self._sample(request, shard.train, shard.test)
+        self._sample(request, shard.test)  # Its sums are what is left of those over all rows.
+        return self._sample(request, shard.train)
+
+    def _sample(self, request: Asked, *parts: Part) -> _Sample:
         whole = self.site.task_for(request.setup)
         if request.family not in whole.labels.regressions:
             raise Refusal(f"it knows no {request.family} regression for its target")
@@ -68,7 +76,6 @@ class _Regressing(Responder[Asked]):
         if not self.policy.label_number:
             raise Refusal("its policy withholds what its labels are like, which a gradient shows")
         task, family = narrowed(whole, request.columns), FAMILIES[request.family]
-        parts = self.site.shard.train, self.site.shard.test
         chosen = feature_positions(whole, task)
         y = np.concatenate([part.y for part in parts])
         _require_room(len(y), len(chosen))
@@ -171,6 +178,8 @@ class Deriving(_Regressing[Derive]):
         if beta.shape != (request.equations, len(request.chosen)) or beta.size > MAX_COEFFICIENTS:
             raise Refusal("the coefficients that it was sent do not fit the terms")
         self.require_rows_for(sample, beta.size)
+        if request.part == "train":
+            self.require_rows_for(self._sample(request, self.site.shard.test), beta.size)
         _require_room(len(sample.y), beta.size)
         nothing = {tensor.name: np.zeros(tensor.shape) for tensor in request.layout()}
         with np.errstate(all="ignore"):

@@ -67,6 +67,8 @@ class Profile(Reply):
     curve: Curve | None = None
     min_cell: int = Field(ge=1, le=10**9)
     fixes: list[Fix] = Field([], max_length=MAX_FIXES)
+    unlabelled: Annotated[int, Field(ge=0, le=10**9)] | None = added(None)
+    """Rows that the site left out for having no label. None where it withholds that."""
 
 
 class ProfileColumns(JobQuery):

@@ -1,10 +1,10 @@
-"""The sums that a regression steps on. They are over all of a site's rows."""
+"""The sums that a regression steps on."""
 
 from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field
 
-from fedskew_common.base.schema import Word
+from fedskew_common.base.schema import Word, added
 from fedskew_common.models.weights import Layout, Tensor
 from fedskew_common.queries.base import Done, JobQuery, Reply
 from fedskew_common.stats.scaling import Scaling
@@ -28,6 +28,8 @@ RARE_CATEGORIES = Disclosure(
     " can give away those rows' values in every column of the regression",
 )
 
+FittedRows = Literal["all", "train"]
+
 _Position = Annotated[int, Field(ge=0, le=10**6)]
 
 
@@ -44,6 +46,7 @@ class RegressionQuery(JobQuery):
     family: Word
     columns: Names = Field(min_length=1, max_length=MAX_COEFFICIENTS)
     keep_incomplete: bool = False
+    part: FittedRows = added("all")
 
     def disclosed(self, task: object) -> tuple[Disclosure, ...]:
         """The site looks at the other only where it has a rare category."""

@@ -1,8 +1,15 @@
 """What a user says about the label, in place of a task file."""
 
-from typing import Any
+from typing import Annotated, Any
 
+from pydantic import BeforeValidator
+
+from fedskew_common.base.names import split_names
 from fedskew_common.base.schema import Schema
+
+
+def _as_list(typed: Any) -> Any:
+    return split_names(typed) if isinstance(typed, str) else typed or None
 
 
 class Roles(Schema):
@@ -15,6 +22,8 @@ class Roles(Schema):
     """The column with the time of the event, or of the end of follow-up. It implies survival."""
     split: str | None = None
     """A column that says of each row whether it is train or test."""
+    ignore: Annotated[list[str] | None, BeforeValidator(_as_list)] = None
+    """A column to leave out, such as an id. Repeatable."""
 
     def given(self) -> dict[str, Any]:
         return self.model_dump(exclude_none=True)

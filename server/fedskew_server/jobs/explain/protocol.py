@@ -89,6 +89,7 @@ def explain(federation: Federation, spec: ExplainSpec, assignment: Assignment) -
             survival=survival,
             fixes={site: own for site, own in fixes.items() if own},
             mended=_mended(applied, columns),
+            unlabelled={site: profile.unlabelled for site, profile in profiles.items()},
             notes=_notes(evidence, columns, list(profiles), declining),
             settings=spec,
         )

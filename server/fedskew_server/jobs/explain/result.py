@@ -97,6 +97,8 @@ class ExplainResult(Result):
     """By site: those that it applies already, and then those that the findings propose."""
     mended: list[str]
     """The fixes that sites apply already, in words."""
+    unlabelled: dict[str, int | None] = {}
+    """By site, the rows that it left out for having no label. None stands for a few."""
     notes: list[str]
     """What could not be looked at."""
     settings: ExplainSpec

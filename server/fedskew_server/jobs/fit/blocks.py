@@ -103,9 +103,9 @@ def _reading(result: FitResult) -> list[str]:
             " whatever else does. --by-site compares rows only within a site."
         )
     found.append(_ERRORS[result.standard_errors])
-    if settings.ridge:
+    if result.ridge:
         found.append(
-            f"Ridge {settings.ridge:g} pulls the estimates towards 0, so their intervals and"
+            f"Ridge {result.ridge:g} pulls the estimates towards 0, so their intervals and"
             " p-values are only a guide."
         )
     if family.least_squares:

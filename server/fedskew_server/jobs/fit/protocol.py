@@ -8,8 +8,9 @@ import numpy as np
 from fedskew_common.base.text import in_words
 from fedskew_common.models.state import State
 from fedskew_common.models.weights import weights_sha256
-from fedskew_common.queries.regression import Surveyed
+from fedskew_common.queries.regression import FittedRows, Surveyed
 from fedskew_common.stats.regression.newton import Newton
+from fedskew_common.stats.regression.ridge import with_chosen_ridge
 from fedskew_server.federation.enrolment import enrol
 from fedskew_server.federation.federation import Federation
 from fedskew_server.federation.roster import rejoin
@@ -37,15 +38,24 @@ def fit(federation: Federation, spec: FitSpec, assignment: Assignment) -> Steps:
     )
 
 
+def fit_to_training_rows(federation: Federation, spec: FitSpec, assignment: Assignment) -> Steps:
+    """A model that the test rows can score."""
+    return _fit(spec, federation, assignment, to_keep=False, part="train")
+
+
 def _fit(
-    spec: FitSpec, federation: Federation, assignment: Assignment, to_keep: bool = True
+    spec: FitSpec,
+    federation: Federation,
+    assignment: Assignment,
+    to_keep: bool = True,
+    part: FittedRows = "all",
 ) -> Steps:
     """A checkpoint holds just the sites. The few steps are taken again, to the same result."""
     saved = assignment.checkpoint
     roster = rejoin(federation, saved) if saved else enrol(federation, "fit").on_cpu()
     family, task = family_for(roster.task, spec), task_for(roster.task, spec)
     task.labels.positive(spec.positive)
-    summing = Summing(federation, roster, task, family, spec.keep_incomplete)
+    summing = Summing(federation, roster, task, family, spec.keep_incomplete, part)
     sites = list(roster.sites)
     if not saved:
         yield enrolled(roster, roster.checkpoint(State(), federation))
@@ -77,9 +87,18 @@ def _solved(
     summing: Summing, spec: FitSpec, design: Design, surveyed: dict[str, Surveyed], job: str
 ) -> Outcome:
     sites, family = list(surveyed), design.family
-    newton = Newton(design.start(), design.penalty(spec.ridge), family.least_squares)
-    while not newton.ending:
-        newton.take(summing.derivatives(design, sites, newton.theta))
+
+    def solve(ridge: float) -> Newton:
+        newton = Newton(design.start(), design.penalty(ridge), family.least_squares)
+        while not newton.ending:
+            newton.take(summing.derivatives(design, sites, newton.theta))
+        return newton
+
+    if spec.ridge == "auto":
+        slopes = design.penalty(1) > 0
+        newton, ridge = with_chosen_ridge(solve, slopes, design.rows, family.least_squares)
+    else:
+        newton, ridge = solve(spec.ridge), spec.ridge
     held = {name: summing.rows_at(name) for name in sites}
     by_client = {name: _rows_used(held[name], surveyed[name], spec) for name in sites}
     behind = [by_client[name].rows or held[name] for name in design.own_intercepts]
@@ -121,6 +140,7 @@ def _solved(
         site_intercepts=estimates.site_intercepts(),
         not_estimated=troubles.not_estimated(solution),
         standard_errors=kind,
+        ridge=ridge,
         loss=solution.point.sums.loss,
         null_loss=newton.first.sums.loss,
         steps=newton.steps,

@@ -49,6 +49,8 @@ class FitResult(Result):
     not_estimated: dict[str, str]
     """By term, the reason: `empty`, `collinear` or `separation`."""
     standard_errors: str
+    ridge: float = 0
+    """The one that was given, or that `auto` chose."""
     loss: float
     """Minus the log-likelihood. Linear and Poisson regressions give half their deviance."""
     null_loss: float

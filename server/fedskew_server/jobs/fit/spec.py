@@ -40,8 +40,11 @@ class FitSpec(ValidatingSpec, PositiveSpec):
     poisson is for a number that is a count."""
     by_site: bool = False
     """Give each site an intercept of its own."""
-    ridge: Annotated[float, Typed(metavar="L")] = Field(0, ge=0, le=1e12)
-    """Shrink the coefficients towards 0. The larger it is, the more they shrink."""
+    ridge: Annotated[
+        Annotated[float, Field(ge=0, le=1e12)] | Literal["auto"], Typed(metavar="L|auto")
+    ] = 0
+    """Shrink the coefficients towards 0. The larger it is, the more they shrink. auto shrinks only
+    if the terms are too many for the rows, and then chooses how much."""
     standard_errors: Literal["auto", "model", "robust", "clustered"] = "auto"
     """model trusts the regression's assumptions, robust does not, and clustered also lets a
     patient's rows agree. auto is clustered if a patient has several rows, and otherwise model."""

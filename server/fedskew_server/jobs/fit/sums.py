@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 
 from fedskew_common.models.weights import Weights
-from fedskew_common.queries.regression import LARGEST_SUM, Derive, Survey, Surveyed
+from fedskew_common.queries.regression import LARGEST_SUM, Derive, FittedRows, Survey, Surveyed
 from fedskew_common.stats.arrays import Floats
 from fedskew_common.stats.regression.family import Derivatives, Family
 from fedskew_common.task.schema import Task
@@ -31,6 +31,7 @@ class Summing:
     """With just the regression's columns."""
     family: Family
     keep_incomplete: bool
+    part: FittedRows
 
     def survey(self, sites: list[str], every: bool) -> tuple[Weights, dict[str, Surveyed]]:
         """Of `every` one, or else of as many as answer. Those are then the fit's sites."""
@@ -69,7 +70,8 @@ class Summing:
         return self._derive(design, sites, theta, kind)
 
     def rows_at(self, site: str) -> int:
-        return self.roster.sites[site].train_rows + self.roster.sites[site].test_rows
+        held = self.roster.sites[site]
+        return held.train_rows + held.test_rows * (self.part == "all")
 
     def _asked(self) -> dict[str, Any]:
         return {
@@ -77,6 +79,7 @@ class Summing:
             "family": self.family.name,
             "columns": [column.name for column in self.task.columns],
             "keep_incomplete": self.keep_incomplete,
+            "part": self.part,
         }
 
     def _derive(self, design: Design, sites: list[str], theta: Floats, spread: Spread) -> Weights:
