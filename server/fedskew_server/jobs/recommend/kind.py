@@ -11,8 +11,7 @@ from fedskew_server.jobs.train.checks import check_rounds, racing_names
 
 
 def _training(result: RecommendResult) -> tuple[str, dict[str, Any]]:
-    chosen = {"kind": "train", "strategy": result.strategy, "params": result.params}
-    return "Train with this", result.settings.model_dump() | chosen
+    return "Train with this", result.settings.model_dump() | {"kind": "train"} | result.settled()
 
 
 KIND = JobKind(

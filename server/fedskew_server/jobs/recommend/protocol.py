@@ -33,12 +33,13 @@ def recommend(federation: Federation, spec: RecommendSpec, assignment: Assignmen
     check = partial(racing_score, spec)
     measuring = partial(measure, federation, measurement_for(spec), check=check)
     measured = yield from phases.result("measure", MeasureResult, measuring)
-    return (yield from phases.run("race", partial(_race, federation, spec, measured)))
+    return (yield from phases.run("race", partial(race, federation, spec, measured)))
 
 
-def _race(
+def race(
     federation: Federation, spec: RecommendSpec, measured: MeasureResult, assignment: Assignment
 ) -> Steps:
+    """The race alone, for a job that has a measurement of these sites already."""
     saved = assignment.checkpoint
     roster = rejoin(federation, saved) if saved else enrol_for_model(federation, "train", spec)
     if spec.per_site:
@@ -52,37 +53,37 @@ def _race(
     budget = max(spec.budget * a_run - measuring, spec.budget * a_run / 2)
     rivals = rivals[: affordable_rivals(budget / a_round)]
     frozen = Frozen.of(federation, roster, assignment.start)
-    race = Race(federation, roster, spec, rivals, assignment.job, frozen)
+    racing = Race(federation, roster, spec, rivals, assignment.job, frozen)
 
     def checkpoint() -> State:
-        return roster.checkpoint(race.save(), federation)
+        return roster.checkpoint(racing.save(), federation)
 
     if saved:
-        race.restore(saved)
+        racing.restore(saved)
     else:
-        race.begin(starting_weights(federation, roster, spec.seed, assignment.start))
+        racing.begin(starting_weights(federation, roster, spec.seed, assignment.start))
         labels = [rival.label for rival in rivals]
         text = f"Racing fedavg against {', '.join(labels)}"
         yield Event("shortlist", text, {"rivals": labels}, checkpoint())
-    for event in race.play(budget):
+    for event in racing.play(budget):
         yield replace(event, checkpoint=checkpoint())
-    candidates = race.candidates()
-    finalist = next((c for c in candidates if c.label == race.finalist()), None)
+    candidates = racing.candidates()
+    finalist = next((c for c in candidates if c.label == racing.finalist()), None)
     lead, noise = (finalist.lead, finalist.noise) if finalist else (None, None)
     ahead = lead is not None and noise is not None and lead > noise
     chosen = finalist if finalist and ahead else candidates[0]
     fields = roster.result_fields(assignment.job, federation)
-    fields["warnings"] = [*fields["warnings"], *race.standings.warnings()]
+    fields["warnings"] = [*fields["warnings"], *racing.standings.warnings()]
     return Outcome(
         RecommendResult(
             **fields,
             strategy=chosen.strategy,
             params=chosen.params,
-            score=race.score.name,
-            reason=_reason(spec, race.score, measured, candidates, finalist, ahead),
+            score=racing.score.name,
+            reason=_reason(spec, racing.score, measured, candidates, finalist, ahead),
             paper_advice=measured.paper_advice,
             candidates=candidates,
-            cost=(measuring + race.steps()) / a_run,
+            cost=(measuring + racing.steps()) / a_run,
             measurement=measured,
             settings=spec,
         )

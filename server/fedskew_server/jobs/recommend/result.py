@@ -37,6 +37,10 @@ class RecommendResult(Result):
     measurement: MeasureResult
     settings: RecommendSpec
 
+    def settled(self) -> dict[str, Any]:
+        """The settings of a training that it chose."""
+        return {"strategy": self.strategy, "params": dict(self.params), "lr": self.settings.lr}
+
     @model_validator(mode="before")
     @classmethod
     def _as_stored_by_the_first_release(cls, values: Any) -> Any:

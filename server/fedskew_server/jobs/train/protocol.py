@@ -32,7 +32,7 @@ def train(federation: Federation, spec: TrainSpec, assignment: Assignment) -> St
     def again(result: TrainResult) -> Making:
         """A fold does not race the strategies anew."""
         chosen = result.recommendation
-        settled = chosen.model_dump(include={"strategy", "params"}) if chosen else {}
+        settled = chosen.settled() if chosen else {}
         return partial(_train, spec.model_copy(update=settled))
 
     return validated(federation, spec, assignment, partial(_train, spec), again=again)
@@ -47,7 +47,7 @@ def _train(spec: TrainSpec, federation: Federation, assignment: Assignment) -> S
         asked = RecommendSpec(**spec.model_dump(include=set(RoundsSpec.model_fields)))
         recommending = partial(recommend, federation, asked)
         recommended = yield from phases.result("recommend", RecommendResult, recommending)
-        settled = recommended.model_dump(include={"strategy", "params"})
+        settled = recommended.settled()
     elif spec.strategy == "clustered" and not spec.params.get("groups"):
         measuring = partial(measure, federation, measurement_for(spec))
         measured = yield from phases.result("measure", MeasureResult, measuring)
