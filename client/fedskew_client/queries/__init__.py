@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from fedskew_client.queries.alone import ComparingAlone
 from fedskew_client.queries.base import Responder
 from fedskew_client.queries.introduction import (
     Describing,
@@ -48,6 +49,7 @@ _BUILT_IN: list[type[Responder[Any]]] = [
     CountingRanges,
     SummingHistograms,
     ScoringModel,
+    ComparingAlone,
     Profiling,
     PoolingColumns,
     SummingGradients,

@@ -78,7 +78,7 @@ class _Regressing(Responder[Asked]):
         task, family = narrowed(whole, request.columns), FAMILIES[request.family]
         chosen = feature_positions(whole, task)
         y = np.concatenate([part.y for part in parts])
-        _require_room(len(y), len(chosen))
+        require_room(len(y), len(chosen))
         if not family.takes(y):
             raise Refusal(f"{family.title} needs {family.wants}, and it has other labels")
         block = max(_BLOCK_CELLS // whole.input_shape[0], 1)
@@ -146,7 +146,7 @@ def _cells(column: NDArray[Any]) -> Integers:
     return np.array([counts.sum(), len(column) - counts.sum(), unlike_most])
 
 
-def _require_room(rows: int, terms: int) -> None:
+def require_room(rows: int, terms: int) -> None:
     if terms > 2 * MAX_COEFFICIENTS or rows * terms > MAX_CELLS:
         raise Refusal(f"its rows times the terms are over {MAX_CELLS:,}; fit fewer --columns")
 
@@ -180,7 +180,7 @@ class Deriving(_Regressing[Derive]):
         self.require_rows_for(sample, beta.size)
         if request.part == "train":
             self.require_rows_for(self._sample(request, self.site.shard.test), beta.size)
-        _require_room(len(sample.y), beta.size)
+        require_room(len(sample.y), beta.size)
         nothing = {tensor.name: np.zeros(tensor.shape) for tensor in request.layout()}
         with np.errstate(all="ignore"):
             sums = _derived(sample, request, beta) if len(sample.y) else {}

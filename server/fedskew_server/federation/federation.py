@@ -11,6 +11,7 @@ from typing import TypeVar
 
 from fedskew_common.base.errors import JobError
 from fedskew_common.masking.keys import PublicKeys
+from fedskew_common.queries.base import Query
 from fedskew_common.queries.introduction import FIRST_QUERIES, Abilities, Identify, ListAbilities
 from fedskew_common.wire.flower_internals import allow_messages
 from fedskew_server.federation.calls import (
@@ -54,22 +55,30 @@ class Federation:
         self.causes: dict[str, MissCause] = {}
         self.secure: Secure | None = None
         """Set for a job whose sums are masked."""
+        self.on_answer: Callable[[str, Query], None] = lambda client, request: None
         self._fleet = fleet
         self._courier = Courier(fleet, cancelled or threading.Event(), patience.deadline)
         self._on_miss = on_miss
         self._on_wait = on_wait
         self._introduced: dict[int, Node] = {}
         self._only: frozenset[str] | None = None
+        self._binds = True
+
+    def afresh(self, clients: Iterable[str], step: str = "") -> "Federation":
+        """For one step of a longer job: just these sites, none of which has missed anything yet."""
+        view = copy(self)
+        view._only, view.missing, view.causes = frozenset(clients), {}, {}
+        view.secure = self.secure and self.secure.among(view._only, step)
+        return view
 
     def only(self, clients: Iterable[str]) -> "Federation":
         """As if there were just these sites. A job on it waits for all of them to start.
 
         They stay bound to the rows that they were enrolled with, however often it enrols them.
         """
-        view = copy(self)
-        view._only, view.missing, view.causes = frozenset(clients), {}, {}
-        view.patience = self.patience.model_copy(update={"min_clients": len(view._only)})
-        view.secure = self.secure and self.secure.among(view._only)
+        view = self.afresh(names := set(clients))
+        view.patience = self.patience.model_copy(update={"min_clients": len(names)})
+        view._binds = False
         return view
 
     def ask(
@@ -110,6 +119,7 @@ class Federation:
                         # A copy, as the traceback would keep the bad reply in memory.
                         misses[name] = Miss(miss.cause, str(miss))
                         continue
+                    self.on_answer(name, calls[name].request)
                     yield answer
             finally:
                 courier.withdraw(pending.values())
@@ -210,7 +220,7 @@ class Federation:
 
     def bind(self, bindings: Mapping[str, Binding]) -> None:
         """From now on, these sites count only while they hold what they were enrolled with."""
-        if self._only is None:
+        if self._binds:
             self._courier.bindings = dict(bindings)
 
     def _stand_ins(

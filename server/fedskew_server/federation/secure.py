@@ -42,7 +42,22 @@ class Seen:
     fewest_sites: int | None = None
     sealed: bool = False
     regrouped: bool = False
-    """Some sums were made once more over only some of the sites."""
+    """Sums over different sites could be subtracted, to leave fewer sites than a sum needs."""
+    together: list[list[str]] = field(default_factory=list)
+    """Groups of sites that no two sums tell apart."""
+
+    def note_sites(self, sites: list[str], of_a_part: bool) -> None:
+        """A part of a job may repeat a sum of another part's, over other sites."""
+        if new := sorted(set(sites).difference(*self.together)):
+            self.together.append(new)
+        if of_a_part:
+            sides = (set(sites).intersection, lambda group: set(group).difference(sites))
+            parts = (sorted(side(group)) for group in self.together for side in sides)
+            self.together = sorted(filter(None, parts))
+            if (fewest := min(map(len, self.together))) < LEAST_SITES:
+                self.regrouped = True
+            else:
+                self.fewest_sites = min(self.fewest_sites or fewest, fewest)
 
     def note(self, request: Query, masked_among: int | None = None) -> None:
         everything = "; ".join(d.what[0].lower() + d.what[1:] for d in request.discloses)
@@ -103,10 +118,10 @@ class Secure:
         self._willing: set[tuple[str, ...]] = set()
         """Each is a type of query, and then sites that have all added to a sum of that type."""
 
-    def among(self, clients: Iterable[str]) -> "Secure":
+    def among(self, clients: Iterable[str], step: str = "") -> "Secure":
         """For a job within the job, on just these sites."""
         view = copy(self)
-        view._job, view._kept = f"{self._job}-{derive_seed(*sorted(clients)):x}", {}
+        view._job, view._kept = f"{self._job}-{step}{derive_seed(*sorted(clients)):x}", {}
         return view
 
     def once(self, name: str, make: Callable[[], T]) -> T:
@@ -151,7 +166,7 @@ class Secure:
         finally:
             self.forget(asking.misses)  # They may come back with other keys.
         self.seen.note(asking.first.request, len(answers))
-        self.seen.regrouped |= self._job != self._whole_job
+        self.seen.note_sites([a.client for a in answers], self._job != self._whole_job)
         if asking.first.pooled:
             arrays = asking.first.pooled(totals, [answer.body for answer in answers])
             return [replace(answer, arrays=arrays) for answer in answers]

@@ -13,6 +13,7 @@ from fedskew_server.jobs.fit.spec import FitSpec
 from fedskew_server.jobs.measure.spec import MeasureSpec
 from fedskew_server.jobs.recommend.spec import RecommendSpec
 from fedskew_server.jobs.spec import JobSpec
+from fedskew_server.jobs.study.spec import StudySpec
 from fedskew_server.jobs.train.spec import TrainSpec
 
 if TYPE_CHECKING:
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
 # Each has its KIND in the module `kind` beside its spec.
 _BUILT_IN: dict[str, type[JobSpec]] = {
     spec.model_fields["kind"].default: spec
-    for spec in (MeasureSpec, ExplainSpec, RecommendSpec, TrainSpec, FitSpec, EvaluateSpec)
+    for spec in (StudySpec, MeasureSpec, ExplainSpec, RecommendSpec, TrainSpec, FitSpec, EvaluateSpec)
 }
 
 

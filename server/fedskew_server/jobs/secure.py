@@ -12,8 +12,8 @@ from fedskew_server.pages.blocks import Section, Text
 
 _KEY = "secure"
 _REGROUPED = (
-    "Masking protects little in this job. The validation made each sum again with some sites left"
-    " out, and the server could subtract the two to get those sites' own part."
+    "Masking protects little in this job. Sums were made with and without one or two sites, as a"
+    " validation does, and the server could subtract them to get those sites' own part."
 )
 
 

@@ -9,8 +9,9 @@ from pydantic import Field
 from fedskew_common.base.schema import Schema
 from fedskew_common.models.forest import MAX_DEPTH, Forest, Nodes
 from fedskew_common.stats.arrays import Floats, Integers, Mask
-from fedskew_common.stats.trees.histograms import CURVATURE, GRADIENT, ROWS, UNIT, Bins
+from fedskew_common.stats.trees.histograms import CURVATURE, GRADIENT, MAX_BINS, ROWS, UNIT, Bins
 
+MAX_ROUNDS = 2_000
 _LEAST_GAIN = 1e-6  # Less than this is rounding.
 
 
@@ -23,6 +24,13 @@ class Limits(Schema):
     """The least sum of the loss's curvature in a leaf."""
     l2: float = Field(1, ge=0, le=10**9)
     """Shrinks the values of small leaves."""
+
+
+class TreeParams(Limits):
+    bins: int = Field(64, ge=2, le=MAX_BINS)
+    """The most bins of a numeric column."""
+    patience: int = Field(10, ge=0, le=MAX_ROUNDS)
+    """Stop after this many rounds with no lower validation loss. 0 holds no rows out."""
 
 
 @dataclass(frozen=True)

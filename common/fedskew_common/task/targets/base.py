@@ -274,6 +274,16 @@ class Target(ABC):
         """What a validation shows. The first with a `chance` says how well rows are told apart."""
         return list(dict.fromkeys([self.skill, self.scores[0], *self.calibration_scores]))
 
+    def blind_at_new_site(
+        self, score: Score, site: Scores, others: Sequence[Scores]
+    ) -> float | None:
+        """What a model that knows just the labels of the `others` would score at the site."""
+        return score.chance
+
+    def predicts(self, positive: str | None) -> str:
+        """Ends the sentence "The model predicts"."""
+        return self.task.label or "a number"
+
     def level_unit(self, sites: Sequence[Scores]) -> float:
         """Beside what a calibration intercept is large or small."""
         return 1

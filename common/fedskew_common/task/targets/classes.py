@@ -290,6 +290,12 @@ class Classes(Target):
         accuracy, *_, auroc = self.scores
         return [auroc, accuracy, *self.calibration_scores] if self.width == 2 else [KAPPA, accuracy]
 
+    def predicts(self, positive: str | None) -> str:
+        label = self.task.label or "the class"
+        if self.width == 2:
+            return f"whether {label} is {self.positive(positive)!r}"
+        return f"{label} (one of {self.width:,})"
+
     def recalibration(self, y: Labels, outputs: Floats, scaling: Scaling | None) -> Floats:
         if not (rows := np.bincount(y, minlength=self.width)).all():
             raise InputError(

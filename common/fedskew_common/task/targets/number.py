@@ -133,6 +133,15 @@ class Number(Target):
     def at_new_site(self) -> Sequence[Score]:
         return [RMSE, CORRELATION, R2, *_MEANS, INTERCEPT, SLOPE]
 
+    def blind_at_new_site(
+        self, score: Score, site: Scores, others: Sequence[Scores]
+    ) -> float | None:
+        known = [other for other in others if "mean" in other.labels]
+        if score is not RMSE or not known or {"mean", "sd"} - site.labels.keys():
+            return score.chance
+        mean = np.average([s.labels["mean"] for s in known], weights=[s.rows for s in known])
+        return math.hypot(site.labels["sd"], site.labels["mean"] - mean)
+
     def level_unit(self, sites: Sequence[Scores]) -> float:
         return RMSE.pooled(sites) or 1
 

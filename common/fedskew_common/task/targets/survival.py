@@ -150,6 +150,11 @@ class Survival(Target):
         slope = hazard_slope(y, outputs[:, 0].astype(np.float64), groups)
         return {SLOPE.name: slope} if slope else {}
 
+    def predicts(self, positive: str | None) -> str:
+        task = self.task
+        columns = f" (the columns {task.label} and {task.time})" if task.label else ""
+        return f"how soon the event comes{columns}"
+
     def knows_nothing(self, labels: Scaling) -> tuple[list[float], str]:
         return [0], "giving every row the same risk"
 

@@ -10,6 +10,8 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from fedskew_common.base.errors import JobError
 from fedskew_common.base.schema import Schema
 from fedskew_common.base.text import in_words
@@ -17,6 +19,7 @@ from fedskew_common.masking.protocol import LEAST_SITES
 from fedskew_common.models.state import State
 from fedskew_common.models.weights import ModelCard, SavedModel
 from fedskew_common.queries.scoring import ScoreModel
+from fedskew_common.task.assessment import Assessment
 from fedskew_common.task.scores import Scores
 from fedskew_server.federation.enrolment import enrol
 from fedskew_server.federation.federation import Federation
@@ -27,6 +30,8 @@ from fedskew_server.jobs.registry import find_kind
 from fedskew_server.jobs.result import Result
 from fedskew_server.jobs.scoring import Scored, score_model
 from fedskew_server.jobs.scoring.result import Intervals
+from fedskew_server.jobs.scoring.risks import PooledRisks
+from fedskew_server.jobs.spec import ScoringSpec
 from fedskew_server.jobs.validation.result import Validation
 from fedskew_server.jobs.validation.spec import ValidatingSpec
 from fedskew_server.jobs.validation.summary import site_intervals, summarise
@@ -49,6 +54,9 @@ class _Progress(Schema):
     by_client: dict[str, Scores] = {}
     intervals: dict[str, Intervals] = {}
     notes: list[str] = []
+    counted: dict[str, Assessment] = {}
+    counts: dict[str, list[float]] = {}
+    """Of those sites' rows, by the risk that a model without them predicted."""
     warnings: dict[str, list[str]] = {}
     """Those of the folds' own jobs, each with the sites that were left out."""
 
@@ -79,7 +87,7 @@ def validated(
         if not saved:
             sites = federation.gather(2)  # Before the work, rather than after it.
             if spec.secure:
-                _require_maskable(federation, sites)
+                require_maskable(federation, sites)
         outcome = yield from make(federation, assignment)
         progress, weights = _begin(federation, spec, outcome), outcome.models["model"].weights
     result = find_kind(spec.kind).result.model_validate(progress.result)
@@ -100,7 +108,7 @@ def validated(
     if not progress.done and not inner:
         yield event(f"Validating the model in {total} folds", 0)
     for fold in progress.folds[progress.done :]:
-        task = replace(assignment, job=f"{assignment.job}-{progress.done}", checkpoint=inner)
+        task = replace(assignment, job=f"{assignment.job}-fold{progress.done}", checkpoint=inner)
         steps = _fold(federation, progress, fold, again(result) if again else make, task, complete)
         progress, inner = (yield from relayed(steps, partial(within, fold))), None
         yield event(f"Validated {progress.done}/{total}, at {in_words(fold)}", progress.done)
@@ -108,7 +116,7 @@ def validated(
     return Outcome(result, {"model": SavedModel(weights, progress.card)})
 
 
-def _require_maskable(federation: Federation, sites: list[str]) -> None:
+def require_maskable(federation: Federation, sites: list[str]) -> None:
     if len(sites) <= LEAST_SITES:
         raise JobError(
             f"A masked sum needs {LEAST_SITES} sites, so --validate sites with --secure needs"
@@ -127,11 +135,15 @@ def _validation(progress: _Progress, complete: bool) -> Validation:
     task, sites = progress.card.task, dict(sorted(progress.by_client.items()))
     keys = dict.fromkeys(score.name for score in task.labels.at_new_site())
     intervals = {name: progress.intervals[name] for name in sites}
+    counts = {side: np.array(rows) for side, rows in progress.counts.items()}
+    risks = PooledRisks(dict(sorted(progress.counted.items())), counts, ScoringSpec().threshold)
     return Validation(
         by_client={name: Scores(**keys | site.model_dump()) for name, site in sites.items()},
         intervals_by_client=intervals,
         summary=summarise(task.labels, sites, intervals),
         positive=task.labels.positive(progress.card.positive) if len(task.classes) == 2 else None,
+        calibration=risks.curves().calibration if counts else [],
+        uncounted=[name for name in sites if counts and name not in progress.counted],
         folds=progress.folds,
         complete_rows=complete,
         notes=[*progress.notes, *_of_the_folds(progress.warnings)],
@@ -145,11 +157,16 @@ def _of_the_folds(warnings: dict[str, list[str]]) -> list[str]:
     return notes if more < 2 else [*notes[:_MOST_WARNINGS], f"The folds gave {more} more warnings."]
 
 
-def folds_of(rows: dict[str, int], most: int) -> list[list[str]]:
-    """Each site, the largest first, joins the fold that has the fewest rows so far."""
+def folds_of(rows: dict[str, int], most: int, wanted: int = 1) -> list[list[str]]:
+    """Each site, the largest first, joins the fold that has the fewest rows so far.
+
+    Every fold gets the `wanted` number of sites, if there are enough for that.
+    """
     folds: list[list[str]] = [[] for _ in range(min(most, len(rows)))]
-    for name in sorted(rows, key=lambda name: (-rows[name], name)):
-        min(folds, key=lambda fold: sum(map(rows.__getitem__, fold))).append(name)
+    for dealt, name in enumerate(sorted(rows, key=lambda name: (-rows[name], name))):
+        short = [fold for fold in folds if len(fold) < wanted]
+        needed = sum(wanted - len(fold) for fold in short) == len(rows) - dealt
+        min(short if needed else folds, key=lambda f: sum(map(rows.__getitem__, f))).append(name)
     return sorted(map(sorted, folds))
 
 
@@ -161,7 +178,7 @@ def _begin(federation: Federation, spec: ValidatingSpec, outcome: Outcome) -> _P
     sites = [name for name in result.clients if name not in (*result.missing, *old)]
     roster = enrol(federation.only(sites or list(result.clients)), spec.kind)
     rows = {name: site.train_rows + site.test_rows for name, site in roster.sites.items()}
-    notes = []
+    notes, together = [], LEAST_SITES if spec.secure else 1
     if result.missing:
         notes.append(f"The validation leaves out {in_words(result.missing)}, which missed the job.")
     if old:
@@ -170,7 +187,7 @@ def _begin(federation: Federation, spec: ValidatingSpec, outcome: Outcome) -> _P
         result=result.model_dump(mode="json"),
         card=card,
         roster=roster,
-        folds=folds_of(rows, spec.folds) if len(sites) > 1 else [],
+        folds=folds_of(rows, spec.folds, together) if len(sites) > 1 else [],
         notes=notes,
     )
 
@@ -189,7 +206,8 @@ def _fold(
         outcome = yield from make(others, assignment)
         left_out, model = federation.only(fold), outcome.models["model"]
         asking = partial(score_model, left_out, roster, model, part="all", complete=complete)
-        scored = _of_all_willing(left_out, partial(asking, calibration=True, pooled=False), fold)
+        asking = partial(asking, calibration=True, pooled=len(fold) >= LEAST_SITES)
+        scored = _of_all_willing(left_out, asking, fold)
     except Unfittable as error:
         note = f"No model could be made without {in_words(fold)}. {error}"
         return done.model_copy(update={"notes": [*done.notes, note]})
@@ -200,8 +218,16 @@ def _fold(
     assert isinstance(outcome.result, Result)
     known = set(map(_without_figures, progress.result["warnings"]))
     warned = [w for w in outcome.result.warnings if _without_figures(w) not in known]
+    counted = {
+        name: site.without_cells()
+        for name, site in scored.by_client.items()
+        if scored.counts and site.sides and name not in scored.unpooled
+    }
+    counts = {side: (n + done.counts.get(side, 0)).tolist() for side, n in scored.counts.items()}
     return done.model_copy(
         update={
+            "counted": done.counted | counted,
+            "counts": done.counts | counts,
             "warnings": done.warnings | {w: [*done.warnings.get(w, []), *fold] for w in warned},
             "by_client": done.by_client | scores,
             "intervals": done.intervals | intervals,

@@ -4,7 +4,7 @@ from typing import Literal
 
 from fedskew_common.task.scores import Scores
 from fedskew_server.jobs.result import Report
-from fedskew_server.jobs.scoring.result import Intervals
+from fedskew_server.jobs.scoring.result import Intervals, RiskGroup
 
 Verdict = Literal["travels", "recalibrate", "fails", "undecided"]
 
@@ -30,6 +30,10 @@ class Summary(Report):
     shown: list[str]
     """The names of the scores that matter at a new site, and that any site gave."""
     scores: dict[str, Pooled]
+    backwards: list[str] = []
+    """The sites where the model was clearly worse than chance."""
+    off: dict[str, list[str]] = {}
+    """The sites where its predictions were clearly too high, low, extreme or even."""
 
 
 class Validation(Report):
@@ -38,6 +42,9 @@ class Validation(Report):
     intervals_by_client: dict[str, Intervals]
     summary: Summary
     positive: str | None
+    calibration: list[RiskGroup] = []
+    """With two classes: the left-out rows of all sites but `uncounted`, by predicted risk."""
+    uncounted: list[str] = []
     folds: list[list[str]]
     """The sites that were left out together."""
     complete_rows: bool

@@ -26,6 +26,7 @@ from fedskew_server.jobs.validation.result import Pooled, Summary, Verdict
 LEVEL_MARGIN = 0.25
 """Of a calibration intercept that does no harm: in log odds, or in RMSEs for a number."""
 SLOPE_MARGIN = (0.75, 1.33)
+LEVEL_OFF = ("too high", "too low")
 
 _OF_THE_SITE = ("observed", "expected")
 """They say more of the patients than of the model, and are not pooled."""
@@ -62,13 +63,19 @@ def summarise(
     margin = LEVEL_MARGIN * target.level_unit(list(sites.values()))
     margins = {INTERCEPT.name: (-margin, margin), SLOPE.name: SLOPE_MARGIN}
     wanted = {s.name: margins[s.name] for s in target.at_new_site() if s.name in margins}
-    verdict, text = _verdict(ranking, series, pooled, wanted)
+    off = _miscalibrated(series, wanted)
+    backwards = []
+    if ranking.name in pooled:
+        backwards = series[ranking.name].outside(ranking.chance or 0, math.inf)[0]
+    verdict, text = _verdict(ranking, series, pooled, wanted, backwards, off_in_words(off))
     return Summary(
         verdict=verdict,
         text=text,
         ranking=ranking.name,
         shown=[score.name for score in shown],
         scores=pooled,
+        backwards=backwards,
+        off=off,
     )
 
 
@@ -147,14 +154,16 @@ def _verdict(
     series: Mapping[str, _Series],
     pooled: Mapping[str, Pooled],
     margins: Mapping[str, tuple[float, float]],
+    backwards: list[str],
+    how_off: str,
 ) -> tuple[Verdict, str]:
     if (skill := pooled.get(ranking.name)) is None:
         why = "fewer than two sites gave scores"
         return "undecided", f"Cannot tell whether the model travels: {why}."
     chance, show, title = ranking.chance or 0, ranking.show, ranking.title
-    off = _miscalibrated(series, margins)
+    off = how_off and f"its predictions were {how_off}"
     also = f" Besides, {off}." if off else ""
-    if backwards := series[ranking.name].outside(chance, math.inf)[0]:
+    if backwards:
         return "fails", (
             f"The model does not travel: at {in_words(backwards)} its {title} is clearly worse than"
             f" chance, which is {chance:g}. Check how the label and columns are coded there."
@@ -194,13 +203,17 @@ def _within(pooled: Pooled, low: float, high: float) -> bool:
 
 def _miscalibrated(
     series: Mapping[str, _Series], margins: Mapping[str, tuple[float, float]]
-) -> str:
-    words = {INTERCEPT.name: ("too high", "too low"), SLOPE.name: ("too extreme", "too even")}
-    found = [
-        f"{how} at {in_words(sites)}"
+) -> dict[str, list[str]]:
+    words = {INTERCEPT.name: LEVEL_OFF, SLOPE.name: ("too extreme", "too even")}
+    return {
+        how: sites
         for name in margins
         if name in series
         for how, sites in zip(words[name], series[name].outside(*margins[name]), strict=True)
         if sites
-    ]
-    return f"its predictions were clearly {', and '.join(found)}" if found else ""
+    }
+
+
+def off_in_words(off: Mapping[str, list[str]]) -> str:
+    found = [f"{how} at {in_words(sites)}" for how, sites in off.items()]
+    return f"clearly {', and '.join(found)}" if found else ""

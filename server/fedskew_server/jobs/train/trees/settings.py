@@ -1,15 +1,12 @@
 """The parameters of boosted trees, and the settings and tasks that do not go with them."""
 
-from pydantic import Field
-
 from fedskew_common.base.errors import InputError, JobError
 from fedskew_common.queries.trees import MAX_REPLY_BYTES
-from fedskew_common.stats.trees.growing import Limits
-from fedskew_common.stats.trees.histograms import MAX_BINS, Bins
+from fedskew_common.stats.trees.growing import MAX_ROUNDS, TreeParams
+from fedskew_common.stats.trees.histograms import Bins
 from fedskew_common.task.schema import Task
 from fedskew_server.jobs.train.spec import TrainSpec
 
-MAX_ROUNDS = 2_000
 MAX_COLUMNS = 2_000
 MAX_NODES = 2**21
 
@@ -31,13 +28,6 @@ _WHY_NOT = {
     "their sums must arrive exactly": ("compression", "topk_share"),
     "they are grown from nothing": ("start",),
 }
-
-
-class TreeParams(Limits):
-    bins: int = Field(64, ge=2, le=MAX_BINS)
-    """The most bins of a numeric column."""
-    patience: int = Field(10, ge=0, le=MAX_ROUNDS)
-    """Stop after this many rounds with no lower validation loss. 0 holds no rows out."""
 
 
 def tree_params(spec: TrainSpec) -> TreeParams:

@@ -13,6 +13,7 @@ from fedskew_common.queries.trees import CountRanges, SumHistograms
 from fedskew_common.stats.arrays import Integers
 from fedskew_common.stats.scaling import Scaling
 from fedskew_common.stats.trees.cuts import PARTS, PASSES, CutSearch
+from fedskew_common.stats.trees.growing import TreeParams
 from fedskew_common.stats.trees.histograms import CURVATURE, LARGEST_SUM, ROWS, Bins
 from fedskew_server.federation.calls import Answer, Call
 from fedskew_server.federation.enrolment import label_scaling
@@ -20,7 +21,6 @@ from fedskew_server.federation.federation import Federation
 from fedskew_server.federation.roster import Roster
 from fedskew_server.federation.same_sites import sum_of_all
 from fedskew_server.federation.sums import Term, Terms
-from fedskew_server.jobs.train.trees.settings import TreeParams
 
 
 @dataclass

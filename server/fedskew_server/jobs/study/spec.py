@@ -1,0 +1,46 @@
+"""The settings of a study."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field
+
+from fedskew_common.base.names import split_names
+from fedskew_common.base.schema import Word
+from fedskew_server.jobs.spec import PositiveSpec, Typed
+from fedskew_server.jobs.validation.spec import FOLDS
+
+CandidateName = Literal["regression", "trees", "network"]
+
+
+def _as_list(typed: Any) -> Any:
+    return split_names(typed.lower()) if isinstance(typed, str) else typed
+
+
+class StudySpec(PositiveSpec):
+    title = "Study"
+    purpose = "Compare the sites, choose and validate a model, and write one report."
+    main = ("positive", "candidates")
+    least_clients = 2
+
+    kind: Literal["study"] = "study"
+    candidates: Annotated[
+        Annotated[list[CandidateName], Field(min_length=1), BeforeValidator(_as_list)] | None,
+        Typed(metavar="A,B,..."),
+    ] = None
+    """Which of regression, trees and network to try; by default all that suit the task."""
+    folds: int = Field(FOLDS, ge=2, le=1000)
+    """With more sites than this, validation leaves them out in this many groups."""
+    seed: int = Field(0, ge=0, lt=2**53)
+    """The same seed gives the same result."""
+    model: Word = Field("auto", title="Network")
+    """The network, as for `train`. auto picks one for the task."""
+    rounds: int = Field(10, ge=1, le=10_000)
+    """The network's rounds."""
+    epochs: int | None = Field(None, ge=1, le=1000)
+    """The network's passes over a site's rows in each round; by default 1 to 5, by the rows."""
+    batch_size: int = Field(32, ge=2, le=65_536)
+    """Rows in each of the network's steps."""
+
+    @property
+    def needs_torch(self) -> bool:
+        return True
