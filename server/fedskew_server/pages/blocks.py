@@ -15,6 +15,9 @@ _SYMBOLS = ["circle", "square", "diamond", "triangle-up", "x"]
 MOST_LABELS = 40
 """Beyond this many clients, an axis leaves their names to hovering and to the table."""
 
+TALLEST = 820
+"""In pixels. With its heading and note, a figure this tall fits a sheet of A4 or Letter."""
+
 
 @dataclass(frozen=True)
 class Text:

@@ -58,9 +58,8 @@ def _history(measured: Sequence[JobEvent]) -> Block:
         series.setdefault(name, {})[when] = event.data["dataskew"]
         if alike:
             series.setdefault("Noise floor", {})[when] = event.data["noise_floor"]
-    chart = line_chart(
-        "Dataskew over time", "Time (UTC)", "Dataskew", series, y_axis={"rangemode": "tozero"}
-    )
+    x_axis, y_axis = {"type": "date"}, {"rangemode": "tozero"}
+    chart = line_chart("Dataskew over time", "Time (UTC)", "Dataskew", series, "", x_axis, y_axis)
     for trace in chart.traces[2:]:
         trace["mode"] = "markers"  # They cannot be compared, so no line joins them.
     return chart

@@ -3,7 +3,16 @@
 from typing import Any
 
 from fedskew_server.jobs.explain.result import ExplainResult, Forest, Histogram, Survival
-from fedskew_server.pages.blocks import COLOURS, MOST_LABELS, Figure, Table, axis, line_chart, plain
+from fedskew_server.pages.blocks import (
+    COLOURS,
+    MOST_LABELS,
+    TALLEST,
+    Figure,
+    Table,
+    axis,
+    line_chart,
+    plain,
+)
 from fedskew_server.pages.charts import forest_plot
 
 _MOST_COLUMNS = 40
@@ -46,7 +55,7 @@ def site_map(result: ExplainResult) -> Figure:
             "dtick": 1,
             "showgrid": False,
         },
-        "height": 140 + 22 * len(names),
+        "height": min(140 + 22 * len(names), TALLEST),
     }
     note = "Each cell is a site's distance from the other sites, in standard deviations."
     note += f" These are the {_MOST_COLUMNS} columns that differ most." * (

@@ -1,5 +1,6 @@
 """A regression as blocks, and as a table for a spreadsheet."""
 
+import math
 from collections.abc import Mapping
 
 from fedskew_common.base.text import NOTHING, listed, significant
@@ -7,7 +8,7 @@ from fedskew_common.stats.regression.families import FAMILIES
 from fedskew_common.task.targets import find_target
 from fedskew_server.jobs.fit.result import Coefficient, FitResult
 from fedskew_server.jobs.validation.blocks import validation_files, validation_sections
-from fedskew_server.pages.blocks import Block, Figure, Section, Table, Text
+from fedskew_server.pages.blocks import MOST_LABELS, Block, Figure, Section, Table, Text
 from fedskew_server.pages.charts import forest_plot
 from fedskew_server.pages.spreadsheet import csv_text
 
@@ -83,7 +84,20 @@ def _forest(result: FitResult) -> list[Figure]:
     note = "A number's line is for one unit of it, so its length depends on the unit."
     title = f"{what}s, with 95% intervals"
     rule = 1 if ratio else 0
-    return [forest_plot(title, "Term", what, rows, no_effect=rule, ratios=bool(ratio), note=note)]
+    terms, parts = list(rows.items()), math.ceil(len(rows) / MOST_LABELS)
+    size = math.ceil(len(rows) / parts)
+    return [
+        forest_plot(
+            title + f" ({part + 1} of {parts})" * (parts > 1),
+            "Term",
+            what,
+            dict(terms[part * size : (part + 1) * size]),
+            no_effect=rule,
+            ratios=bool(ratio),
+            note=note,
+        )
+        for part in range(parts)
+    ]
 
 
 def _reading(result: FitResult) -> list[str]:

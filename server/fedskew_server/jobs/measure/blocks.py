@@ -12,6 +12,7 @@ from fedskew_server.jobs.measure.result import MeasureResult
 from fedskew_server.pages.blocks import (
     COLOURS,
     MOST_LABELS,
+    TALLEST,
     Block,
     Facts,
     Figure,
@@ -25,6 +26,13 @@ from fedskew_server.pages.blocks import (
 )
 
 _NO_KIND = {"differ": "unclear", "alike": "none", "undecided": "none shown"}
+# Brewer's yellow, green and blue. It lightens evenly, and no part of it is grey.
+_DARK_TO_LIGHT = [
+    [at / 6, colour]
+    for at, colour in enumerate(
+        ["#0c2c84", "#225ea8", "#1d91c0", "#41b6c4", "#7fcdbb", "#c7e9b4", "#ffffcc"]
+    )
+]
 _UNBOUNDED = (
     "An earlier fedskew wrote these sentences, without checking how large a gap it could have"
     " missed. They do not show that any clients are alike. Measure again to find out."
@@ -149,7 +157,7 @@ def heat_map(
         "z": cells,
         **({"zmin": 0, "zmax": 1} if score.high == 1 else {}),
         "reversescale": score.sign < 0,  # Light is good.
-        "colorscale": "Cividis",
+        "colorscale": _DARK_TO_LIGHT,
         "hovertext": [[f"{plain(o)} at {plain(c)}" for c in clients] for o in origins],
         "hovertemplate": f"%{{hovertext}}: %{{z:{exact}}}<extra></extra>",
         "texttemplate": f"%{{z:{brief}}}" if len(clients) <= 16 else "",
@@ -168,7 +176,7 @@ def heat_map(
         "xaxis": axis(f"Scored at ({len(clients)} clients)", tickangle=30, **names(clients)),
         "yaxis": axis("Trained at (origin)", autorange="reversed", **names(origins)),
         "shapes": [line | {"x0": edge, "x1": edge} for edge in edges],
-        "height": 110 + names_room // 2 + min(max(30 * len(origins), 180), 600),
+        "height": min(110 + names_room // 2 + max(30 * len(origins), 180), TALLEST),
     }
     rows = [[origin, *row] for origin, row in zip(origins, cells, strict=True)]
     note = "Each row is one model. With no skew, a row has one colour throughout."

@@ -21,6 +21,7 @@ from fedskew_server.jobs.validation.blocks import validation_sections
 from fedskew_server.pages.blocks import (
     COLOURS,
     MOST_LABELS,
+    TALLEST,
     Block,
     Facts,
     Figure,
@@ -161,7 +162,7 @@ def _client_scores(target: type[Target], by_client: Mapping[str, Scores]) -> Fig
         trace |= {"orientation": "h", "x": values, "y": positions}
         ticks = {"tickvals": positions, "ticktext": list(map(plain, names))}
         clients = axis("Client", autorange="reversed", **ticks)
-        layout = {"xaxis": scores, "yaxis": clients, "height": 100 + 24 * len(names)}
+        layout = {"xaxis": scores, "yaxis": clients, "height": min(100 + 24 * len(names), TALLEST)}
     else:
         trace |= {"type": "scatter", "mode": "markers", "x": positions, "y": values}
         trace["cliponaxis"] = False

@@ -73,12 +73,12 @@ def _plot(score: Score, validation: Validation) -> Figure:
         for name, intervals in validation.intervals_by_client.items()
         if (found := intervals.get(score.name))
     }
-    rows["(the mean of the sites)"] = pooled.estimate, pooled.low, pooled.high
+    overall = {"Mean of the sites": (pooled.estimate, pooled.low, pooled.high)}
     if pooled.new_low is not None and pooled.new_high is not None:
-        rows["(a new site)"] = pooled.estimate, pooled.new_low, pooled.new_high
+        overall["A new site"] = pooled.estimate, pooled.new_low, pooled.new_high
     title, ideal = f"{score.heading} at each site that was left out", _IDEAL.get(score.name)
     rule = score.chance if ideal is None else ideal
-    return forest_plot(title, "Left out", score.heading, rows, no_effect=rule)
+    return forest_plot(title, "Left out", score.heading, rows, no_effect=rule, overall=overall)
 
 
 def _explained(validation: Validation) -> list[str]:
