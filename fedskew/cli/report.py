@@ -45,7 +45,7 @@ def report(
 def report_of(path: Path) -> str:
     from fedskew_server.jobs.registry import job_specs
     from fedskew_server.pages import render
-    from fedskew_server.pages.jobs import result_sections
+    from fedskew_server.pages.jobs import read_result, result_sections, subtitle
 
     specs = job_specs()
 
@@ -61,14 +61,14 @@ def report_of(path: Path) -> str:
         sections = [
             s for n, s in enumerate(sections) if all(s.blocks != e.blocks for e in sections[:n])
         ]
-        title = " and ".join(
-            specs[result["settings"]["kind"]].title for result in results
-        ).capitalize()
+        read = [read_result(result)[1] for result in results]
     except (ValueError, KeyError, TypeError, RecursionError):
         sections = []
     if not sections:
         raise InputError(f"{path} holds no result of fedskew. A job's --out or --json writes one.")
-    return render.report(title, sections)
+    titles = [r.settings.name or r.settings.description(r.label) for r in read]
+    subtitles = [subtitle(r.settings, r.label, r.job) for r in read]
+    return render.report("; ".join(titles), sections, "; ".join(subtitles))
 
 
 @app.command()

@@ -54,8 +54,9 @@ def jobs(
 def _show_status(
     clients: list["ClientStatus"], jobs: list["Job"], running: list["Job"], as_json: bool
 ) -> None:
-    from fedskew.cli.show import show_table
+    from fedskew.cli.show import paragraph, show_table
     from fedskew_server.pages.blocks import Table
+    from fedskew_server.pages.federation import problem_texts
     from fedskew_server.store.records import running_first
 
     if as_json:
@@ -65,19 +66,22 @@ def _show_status(
     jobs = running_first(running, jobs)
     members = []
     for client in clients:
-        gone = f"lost {_time(client.last_contact)}" if client.last_contact else "never joined"
         seconds = "" if client.train_seconds is None else f"{client.train_seconds:.1f} s"
-        state = "connected" if client.connected else gone
+        state = client.state
+        if client.last_contact and not client.connected:
+            state += f" {_time(client.last_contact)}"
         seconds = f"{seconds} (slow)" if client.slow else seconds
         members.append([client.name, state, client.device, client.train_rows, seconds])
-    work = [[job.id, job.spec.kind, job.state, _time(job.created), job.error] for job in jobs]
+    work = [
+        [job.id, job.spec.kind, job.state, job.title, _time(job.created), job.error] for job in jobs
+    ]
     for table, empty in (
         (
             Table("Clients", ["Client", "State", "Device", "Rows", "Last training"], members),
             "No clients yet. `fedskew invite NAME` writes a kit for one.",
         ),
         (
-            Table("Jobs", ["Job", "Kind", "State", "Submitted", "Error"], work),
+            Table("Jobs", ["Job", "Kind", "State", "Name", "Submitted", "Error"], work),
             "No jobs yet. `fedskew measure` starts one.",
         ),
     ):
@@ -86,6 +90,8 @@ def _show_status(
         else:
             stdout.print(empty)
         stdout.print()
+    for problem in problem_texts(clients):
+        paragraph(problem.text, "yellow")
 
 
 def _time(seconds: float) -> str:

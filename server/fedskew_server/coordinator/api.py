@@ -19,7 +19,7 @@ from fedskew_common.wire.addresses import Address
 from fedskew_common.wire.kit import Kit
 from fedskew_server.coordinator.core import Core
 from fedskew_server.jobs.registry import find_kind, job_specs
-from fedskew_server.pages.jobs import job_sections
+from fedskew_server.pages.jobs import job_sections, subtitle
 from fedskew_server.pages.render import report
 from fedskew_server.store.records import ClientStatus, Job, JobState, Progress
 from fedskew_server.strategies import find_strategy, strategy_names
@@ -152,7 +152,9 @@ def get_model(job_id: str, core: Server, name: str | None = None) -> FileRespons
 def get_report(job_id: str, core: Server) -> HTMLResponse:
     """The job as it stands, as one HTML file that opens offline."""
     job, result, timeline = core.store.so_far(job_id)
-    text = report(f"{job.spec.title} {job.id}", job_sections(job, result, timeline))
+    text = report(
+        job.title, job_sections(job, result, timeline), subtitle(job.spec, job.label, job.id)
+    )
     return HTMLResponse(text, headers=attachment(f"fedskew-{job.id}.html"))
 
 

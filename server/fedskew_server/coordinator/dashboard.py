@@ -7,6 +7,7 @@ from fastapi import APIRouter, Depends, Query, Request, Response
 from fastapi.responses import RedirectResponse
 
 from fedskew_common.base.errors import InputError
+from fedskew_common.base.text import in_words
 from fedskew_common.task.targets import DEFAULT_TARGET, find_target
 from fedskew_server.coordinator import api, forms
 from fedskew_server.coordinator.api import Server
@@ -15,8 +16,9 @@ from fedskew_server.jobs.kind import JobKind
 from fedskew_server.jobs.registry import find_kind
 from fedskew_server.jobs.train.blocks import comparison, standing_rounds, strategy_label
 from fedskew_server.jobs.train.spec import TrainSpec
+from fedskew_server.pages.blocks import Text
 from fedskew_server.pages.federation import client_section, overview
-from fedskew_server.pages.jobs import job_sections, main_table, read_result
+from fedskew_server.pages.jobs import job_sections, main_table, read_result, subtitle
 from fedskew_server.pages.spreadsheet import csv_text
 from fedskew_server.store.records import running_first
 
@@ -92,7 +94,8 @@ def show_job(request: Request, job_id: str, core: Server) -> Response:
     return page(
         request,
         "job.html",
-        f"{job.spec.title} {job.id}",
+        job.title,
+        subtitle=subtitle(job.spec, job.label, job.id),
         sections=job_sections(job, result, timeline),
         live=not job.ended,
         job=job,
@@ -108,6 +111,7 @@ def _next_step(stored: dict[str, Any]) -> tuple[str, str] | None:
         return None
     words, settings = suggested
     values = {key: forms.as_typed(value) for key, value in settings.items()}
+    values.pop("name", None)  # It is this job's, and would mislabel the next.
     return words, f"/new/{values.pop('kind')}?{urlencode(values)}"
 
 
@@ -137,8 +141,14 @@ def compare(
         targets |= {data.get("target", DEFAULT_TARGET) for data in played}
         if not (rounds and isinstance(found.spec, TrainSpec)):
             raise InputError(f"Job {found.id} has trained no round, so it cannot be compared.")
-        runs[f"{strategy_label(found.spec.method, found.spec.params)[:40]} ({found.id})"] = rounds
+        name = found.name or strategy_label(found.spec.method, found.spec.params)
+        runs[f"{name[:40]} ({found.id})"] = rounds
     if len(targets) > 1:
         raise InputError("These jobs have different targets, and so no score in common.")
     live, target = not all(found.ended for found in jobs), find_target(targets.pop())
-    return page(request, "page.html", "Comparison", sections=[comparison(runs, target)], live=live)
+    labels = sorted({found.label for found in jobs if found.label})
+    section = comparison(runs, target)
+    if len(labels) > 1:
+        section.blocks.insert(0, Text("These runs predict different outcomes.", "warning"))
+    title = f"Comparison for {in_words(labels)}" if labels else "Comparison"
+    return page(request, "page.html", title, sections=[section], live=live)

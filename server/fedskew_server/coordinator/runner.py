@@ -142,7 +142,7 @@ class Runner:
                 data = {"client": client, "reason": reason, "text": miss_text(client, reason)}
                 level = logging.INFO if reason == NO_ORIGIN else logging.WARNING
                 log.log(level, "%s", data["text"], extra={"job": job.id, "client": client})
-                self._store.record(job.id, "missing", data)
+                self._store.record(job.id, "missing", data | {"cause": cause})
 
         def on_wait(message: str) -> None:
             log.warning("%s", message, extra={"job": job.id})

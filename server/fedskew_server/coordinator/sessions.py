@@ -36,7 +36,8 @@ class Forged(Exception):
 
 
 def page(request: Request, template: str, title: str, status: int = 200, **values: Any) -> Response:
-    shared: dict[str, Any] = {"title": title, "csrf": _csrf(request), "sections": [], "live": False}
+    shared: dict[str, Any] = {"title": title, "csrf": _csrf(request)}
+    shared |= {"subtitle": "", "sections": [], "live": False}
     return HTMLResponse(render(template, **shared | values), status, HEADERS)
 
 

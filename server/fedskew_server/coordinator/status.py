@@ -1,16 +1,17 @@
-"""Who is connected, on what device, and who is slow."""
+"""Who is connected, on what device, who is slow, and whom the last job could not use."""
 
 import statistics
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from fedskew_common.base.logs import printable
+from fedskew_common.queries.models import NO_ORIGIN
 from fedskew_common.wire.frames import Hello
 from fedskew_server.grid.mailbox import Mailbox
 from fedskew_server.store.jobs import Store
 from fedskew_server.store.members import Members
-from fedskew_server.store.records import ClientStatus
+from fedskew_server.store.records import ClientStatus, JobEvent
 
 
 def client_statuses(members: Members, grid: Mailbox, store: Store) -> list[ClientStatus]:
@@ -19,6 +20,7 @@ def client_statuses(members: Members, grid: Mailbox, store: Store) -> list[Clien
     described = enrolled[0].data["clients"] if enrolled else {}
     times = [peer.train_seconds for _, peer in peers if peer.train_seconds is not None]
     usual = statistics.median_low(times) if times else 0
+    problems, joined = _attendance(store.last_attendance())
     return [
         ClientStatus(
             name=member.name,
@@ -30,9 +32,24 @@ def client_statuses(members: Members, grid: Mailbox, store: Store) -> list[Clien
             train_seconds=peer.train_seconds,
             slow=(peer.train_seconds or 0) > max(2 * usual, usual + 1),
             certificate_expires=member.certificate_expires,
+            problem=problems.get(member.name),
+            left_out=member.name in problems and member.name not in joined,
         )
         for member, peer in peers
     ]
+
+
+def _attendance(events: Sequence[JobEvent]) -> tuple[dict[str, str], set[str]]:
+    """The problems by client, and who joined. Joining ends a problem from before a resumption."""
+    problems: dict[str, str] = {}
+    joined: set[str] = set()
+    for event in events:
+        if event.kind == "enrolled":
+            joined = set(event.data["clients"])
+            problems = {name: why for name, why in problems.items() if name not in joined}
+        elif event.data.get("cause") != "absent" and event.data["reason"] != NO_ORIGIN:
+            problems[event.data["client"]] = event.data["reason"]
+    return problems, joined
 
 
 def _device(hello: Hello | None, described: Mapping[str, Any]) -> str | None:

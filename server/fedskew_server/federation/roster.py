@@ -192,6 +192,7 @@ class Roster(Schema):
             "job": job,
             "model": self.setup.model,
             "target": self.task.target,
+            "label": self.task.label,
             "clients": self.members(),
             "missing": sorted(federation.missing),
             "missing_reasons": dict(sorted(federation.missing.items())),

@@ -44,7 +44,8 @@ def enrolled(roster: Roster, checkpoint: State | None = None, **data: Any) -> Ev
     # A site that has not loaded torch has not chosen a device.
     devices = ", ".join(sorted({site.device for site in roster.sites.values()} - {"auto"}))
     text = f"{len(roster.sites)} clients take part" + f", on {devices}" * bool(devices)
-    return Event("enrolled", text, {"clients": roster.members(), **data}, checkpoint)
+    data |= {"clients": roster.members(), "label": roster.task.label}
+    return Event("enrolled", text, data, checkpoint)
 
 
 @dataclass(frozen=True)

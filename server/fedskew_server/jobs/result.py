@@ -36,6 +36,8 @@ class Result(Report):
     job: str
     model: str
     target: str = DEFAULT_TARGET
+    label: str | None = None
+    """The outcome's column. None where the task has none, and in what 0.1.0 stored."""
     clients: dict[str, Member]
     missing: list[str]
     """Clients that were left out, refused, or missed any request of the job."""

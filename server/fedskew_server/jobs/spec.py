@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 from pydantic.fields import FieldInfo
 
 from fedskew_common.base.errors import InputError
@@ -31,6 +31,15 @@ class Typed:
     read: Callable[[Any], Any] = lambda typed: typed
 
 
+def _printable(name: str) -> str:
+    if not (name.isprintable() and name.strip()):
+        raise ValueError("must be printable text on one line")
+    return name.strip()
+
+
+JobName = Annotated[str, Field(max_length=80), AfterValidator(_printable)]
+
+
 class JobSpec(Patience):
     """A subclass adds `kind`, a Literal with its name as the default, and its own settings.
 
@@ -51,6 +60,8 @@ class JobSpec(Patience):
         # As a field here it would move in the JSON, which identifies comparable measurements.
         kind: Any = None
 
+    name: JobName | None = added(None)
+    """What to call the job in lists, pages and reports. It changes no result."""
     secure: bool = added(False)
     """Mask all that adds up, so that the server sees only sums over the sites."""
 
@@ -64,9 +75,13 @@ class JobSpec(Patience):
         return False
 
     @property
-    def label(self) -> str:
-        """In a list of jobs."""
-        return self.title
+    def method(self) -> str:
+        """What tells it from other jobs of its kind, in a word."""
+        return ""
+
+    def description(self, label: str | None) -> str:
+        """Such as "Training for died, fedavg". It stands in for a name that was not given."""
+        return self.title + f" for {label}" * bool(label) + f", {self.method}" * bool(self.method)
 
     @classmethod
     def uses_saved_model(cls) -> bool:
@@ -76,7 +91,7 @@ class JobSpec(Patience):
     @classmethod
     def settings(cls) -> dict[str, FieldInfo]:
         patience_last = sorted(cls.model_fields, key=lambda name: name in Patience.model_fields)
-        names = dict.fromkeys([*cls.main, *patience_last])
+        names = dict.fromkeys([*cls.main, "name", *patience_last])
         return {name: cls.model_fields[name] for name in names if name != "kind"}
 
 

@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
+from fedskew_common.base.text import in_words
 from fedskew_common.stats.skew.gap import verdict_of
 from fedskew_server.pages.blocks import Block, Facts, Section, Table, Text, line_chart, number
 from fedskew_server.store.records import ClientStatus, JobEvent
 
+_MOST_PROBLEMS = 3
 _NO_REASON = (
     "The verdict comes from a test of every client's scores and labels, and not from Dataskew"
     " against its floor. The measurement's own page has the evidence."
@@ -21,7 +23,12 @@ def overview(clients: Sequence[ClientStatus], measured: Sequence[JobEvent]) -> S
     """`measured` is newest first."""
     connected = sum(client.connected for client in clients)
     facts = {"Connected": f"{connected} of {len(clients)}"}
-    blocks: list[Block] = []
+    if left_out := sum(client.connected and client.left_out for client in clients):
+        facts["Of those, left out"] = str(left_out)
+    problems = problem_texts(clients)
+    blocks: list[Block] = [*problems[:_MOST_PROBLEMS]]
+    if (more := len(problems) - _MOST_PROBLEMS) > 0:
+        blocks.append(Text(f"That job's page has {more} more.", "note"))
     if not clients:
         blocks += [
             Text(
@@ -66,21 +73,35 @@ def _history(measured: Sequence[JobEvent]) -> Block:
 
 
 def client_section(clients: Sequence[ClientStatus]) -> Section:
-    def state(client: ClientStatus) -> str:
-        if client.connected:
-            return "connected, slow" if client.slow else "connected"
-        return "lost" if client.last_contact else "never joined"
+    def urgency(client: ClientStatus) -> tuple[bool, ...]:
+        return client.connected, not client.left_out, not client.problem, not client.slow
 
     rows = [
         [
             client.name,
-            state(client),
+            client.state + ", slow" * (client.connected and client.slow),
             client.train_rows,
             client.device,
             "now" if client.connected else client.last_contact and moment(client.last_contact),
             None if client.train_seconds is None else f"{client.train_seconds:.1f} s",
         ]
-        for client in sorted(clients, key=lambda client: (client.connected, not client.slow))
+        for client in sorted(clients, key=urgency)
     ]
     header = ["Client", "State", "Training rows", "Device", "Last contact (UTC)", "Last training"]
-    return Section("Clients", [Table("Lost and slow clients come first", header, rows)])
+    return Section("Clients", [Table("Those that need attention come first", header, rows)])
+
+
+def problem_texts(clients: Sequence[ClientStatus]) -> list[Text]:
+    """A warning for each reason that the last job could not use clients that are connected."""
+    alike: dict[tuple[bool, str], list[str]] = {}
+    for client in clients:
+        if client.connected and client.problem:
+            alike.setdefault((client.left_out, client.problem), []).append(client.name)
+    return [
+        Text(
+            f"The last job {'left out' if left_out else 'missed a reply from'} {in_words(names)}:"
+            f" {problem.rstrip('.')}.",
+            "warning",
+        )
+        for (left_out, problem), names in sorted(alike.items(), reverse=True)
+    ]

@@ -9,6 +9,7 @@ from fedskew_common.queries.models import NO_ORIGIN
 from fedskew_server.jobs.kind import JobKind
 from fedskew_server.jobs.registry import find_kind
 from fedskew_server.jobs.result import Result
+from fedskew_server.jobs.spec import JobSpec
 from fedskew_server.pages.blocks import Block, Section, Table, Text, tables_in
 from fedskew_server.store.records import Job, JobEvent
 
@@ -17,6 +18,11 @@ def job_sections(
     job: Job, result: Mapping[str, Any] | None, timeline: Sequence[JobEvent]
 ) -> list[Section]:
     return result_sections(result) if result else _progress_sections(job, timeline)
+
+
+def subtitle(spec: JobSpec, label: str | None, job: str) -> str:
+    """Under a job's name goes the description that the name stands in place of."""
+    return f"{spec.description(label)} · " * bool(spec.name) + f"Job {job}"
 
 
 def read_result(stored: Mapping[str, Any]) -> tuple[JobKind, Result]:
@@ -34,7 +40,8 @@ def result_sections(stored: Mapping[str, Any]) -> list[Section]:
     sections = kind.sections(result)
     warnings = [Text(warning, "warning") for warning in result.warnings]
     sections[0].blocks.extend(block for block in warnings if block not in sections[0].blocks)
-    facts = {"job": result.job, "model built": result.model, **result.versions}
+    facts = {"job": result.job} | ({"outcome": result.label} if result.label else {})
+    facts |= {"model built": result.model, **result.versions}
     if sha256 := stored.get("model_sha256"):
         facts["model_sha256"] = sha256
     clients = [[name, c.train_rows, c.test_rows, c.device] for name, c in result.clients.items()]

@@ -41,7 +41,7 @@ def render(template: str, **values: Any) -> str:
     return _templates().get_template(template).render(values)
 
 
-def report(title: str, sections: Sequence[Section]) -> str:
+def report(title: str, sections: Sequence[Section], subtitle: str = "") -> str:
     """Opens offline: its style and scripts are inside it."""
     inline = {name: path.read_text(encoding="utf-8") for name, path in assets().items()}
-    return render("report.html", title=title, sections=sections, inline=inline)
+    return render("report.html", title=title, subtitle=subtitle, sections=sections, inline=inline)

@@ -22,7 +22,14 @@ log = logging.getLogger(__name__)
 
 EVENTS_A_PAGE = 200
 
-_JOB = select(*(jobs.c[name] for name in Job.model_fields))
+_LABEL = (
+    select(func.json_extract(events.c.data, "$.label"))
+    .where(events.c.job == jobs.c.id, events.c.kind == "enrolled")
+    .order_by(events.c.number)
+    .limit(1)
+    .label("label")
+)
+_JOB = select(*(jobs.c[name] for name in Job.model_fields if name != "label"), _LABEL)
 _EVENT = select(*(events.c[name] for name in JobEvent.model_fields))
 
 
@@ -138,6 +145,13 @@ class Store:
         """The newest such events of any job, newest first."""
         query = _EVENT.where(events.c.kind == kind).order_by(events.c.number.desc())
         return self._events(query.limit(limit))
+
+    def last_attendance(self) -> list[JobEvent]:
+        """Who joined and who was missed, in order, in the last job that asked any client."""
+        telling = events.c.kind.in_(["enrolled", "missing"])
+        last = select(events.c.job).where(telling).order_by(events.c.number.desc()).limit(1)
+        query = _EVENT.where(telling, events.c.job == last.correlate(None).scalar_subquery())
+        return self._events(query.order_by(events.c.number))
 
     def result(self, job_id: str) -> dict[str, Any]:
         job = self.job(job_id)

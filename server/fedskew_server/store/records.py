@@ -2,8 +2,11 @@
 
 from typing import Any, Literal
 
+from pydantic import computed_field, field_serializer, model_validator
+
 from fedskew_server.jobs.registry import AnySpec
 from fedskew_server.jobs.result import Report
+from fedskew_server.jobs.spec import JobSpec
 
 MAX_QUEUED = 100
 
@@ -18,6 +21,29 @@ class Job(Report):
     created: float
     """Seconds since the epoch, like every time here."""
     finished: float | None
+    label: str | None = None
+    """The outcome's column, once the sites have joined."""
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def name(self) -> str | None:
+        """In JSON it is beside the spec, as 0.1.0 rejects a list with an unknown key in one."""
+        return self.spec.name
+
+    @field_serializer("spec")
+    def _without_name(self, spec: JobSpec) -> AnySpec:
+        return spec.model_copy(update={"name": None})
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_name(cls, values: Any) -> Any:
+        if isinstance(values, dict) and values.get("name"):
+            return values | {"spec": dict(values.get("spec", {}), name=values["name"])}
+        return values
+
+    @property
+    def title(self) -> str:
+        return self.name or self.spec.description(self.label)
 
     @property
     def ended(self) -> bool:
@@ -59,3 +85,15 @@ class ClientStatus(Report):
     slow: bool
     """It took over twice as long as the median client, and at least a second longer."""
     certificate_expires: float
+    problem: str | None = None
+    """Why the last job could not use it, or one of its replies, though it was connected."""
+    left_out: bool = False
+    """That problem kept it out of the whole job."""
+
+    @property
+    def state(self) -> str:
+        if not self.connected:
+            return "lost" if self.last_contact else "never joined"
+        if self.problem:
+            return "left out" if self.left_out else "missed a request"
+        return "connected"

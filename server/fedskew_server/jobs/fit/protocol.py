@@ -106,7 +106,6 @@ def _solved(
     classes, events = design.task.classes, family.events(design.label_totals)
     result = FitResult(
         **fields | {"model": family.name},
-        label=design.task.label,
         positive=classes[design.classes[1]] if len(design.classes) == 2 else None,
         classes=[classes[number] for number in design.classes],
         rows=design.rows,

@@ -28,7 +28,6 @@ class RowsUsed(Report):
 
 
 class FitResult(Result):
-    label: str | None
     positive: str | None
     """With two classes, the one that the odds are of."""
     classes: list[str]

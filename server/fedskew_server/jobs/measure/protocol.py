@@ -157,7 +157,8 @@ def _label_sums(federation: Federation, roster: Roster) -> dict[str, ColumnSums]
 
 def _basis(result: MeasureResult) -> str:
     """Equal for measurements whose Dataskews can be compared: the same clients and settings."""
-    settings = result.settings.model_dump_json(exclude={*Patience.model_fields, "margin", "secure"})
+    beside_the_point = {*Patience.model_fields, "margin", "name", "secure"}
+    settings = result.settings.model_dump_json(exclude=beside_the_point)
     cells = sorted([origin, *sorted(row)] for origin, row in result.scores.items())
     target = [result.target] if result.target != DEFAULT_TARGET else []
     return f"{derive_seed(settings, repr(cells), *target):x}"

@@ -63,10 +63,6 @@ class TrainSpec(PrivateSpec, ValidatingSpec, ScoringSpec, RoundsSpec):
     def method(self) -> str:
         return TREES if self.model == TREES else self.strategy
 
-    @property
-    def label(self) -> str:
-        return f"{self.title}, {self.method}"
-
 
 def strategy_flags(strategy: str, params: Params) -> str:
     """What to give `fedskew train`, quoted for a shell."""
