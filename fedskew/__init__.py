@@ -29,6 +29,8 @@ if TYPE_CHECKING:
     from fedskew_server.jobs.measure.spec import MeasureSpec
     from fedskew_server.jobs.recommend.result import RecommendResult
     from fedskew_server.jobs.recommend.spec import RecommendSpec
+    from fedskew_server.jobs.study.result import StudyResult
+    from fedskew_server.jobs.study.spec import StudySpec
     from fedskew_server.jobs.train.result import TrainResult
     from fedskew_server.jobs.train.spec import TrainSpec
     from fedskew_server.strategies.base import Strategy, StrategyParams
@@ -53,6 +55,8 @@ __all__ = [
     "State",
     "Strategy",
     "StrategyParams",
+    "StudyResult",
+    "StudySpec",
     "Task",
     "TrainResult",
     "TrainSpec",
@@ -81,6 +85,8 @@ _HOMES = {
     "fedskew_server.jobs.measure.result": ["MeasureResult"],
     "fedskew_server.jobs.recommend.spec": ["RecommendSpec"],
     "fedskew_server.jobs.recommend.result": ["RecommendResult"],
+    "fedskew_server.jobs.study.spec": ["StudySpec"],
+    "fedskew_server.jobs.study.result": ["StudyResult"],
     "fedskew_server.jobs.train.spec": ["TrainSpec"],
     "fedskew_server.jobs.train.result": ["TrainResult"],
     "fedskew_common.stats.skew.metrics": ["dataskew", "niro"],

@@ -27,6 +27,7 @@ from fedskew_server.jobs.measure.result import MeasureResult
 from fedskew_server.jobs.recommend.result import RecommendResult
 from fedskew_server.jobs.registry import find_kind
 from fedskew_server.jobs.spec import JobSpec
+from fedskew_server.jobs.study.result import StudyResult
 from fedskew_server.jobs.train.result import TrainResult
 from fedskew_server.store.records import ClientStatus, Job, JobEvent, JobState, Progress
 
@@ -77,6 +78,10 @@ class Coordinator:
             settings[name] = self.weights_id(found.spec, settings[name])
         spec = found.spec.parse(settings, "Settings")
         return found.result.model_validate(self.wait(self.submit(spec).id, on_event))
+
+    def study(self, *, on_event: OnEvent | None = None, **settings: Any) -> StudyResult:
+        """Run a whole study, and wait for the result. `settings` are StudySpec's."""
+        return cast(StudyResult, self.run("study", on_event=on_event, **settings))
 
     def explain(self, *, on_event: OnEvent | None = None, **settings: Any) -> ExplainResult:
         """Say why the sites differ, and wait for the result. `settings` are ExplainSpec's."""

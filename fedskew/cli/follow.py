@@ -2,7 +2,7 @@
 
 import itertools
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,7 @@ from rich.progress import (
 from fedskew.cli.app import stderr
 from fedskew.cli.show import show_result
 from fedskew.coordinator import Coordinator
+from fedskew.exporting.files import CARD_FILE, write_card
 from fedskew.local.federation import LocalFederation
 from fedskew_common.base.errors import InputError
 from fedskew_common.base.files import write_text
@@ -37,12 +38,17 @@ def check_out(out: Path | None) -> None:
         ) from error
 
 
-def finish(coordinator: Coordinator, job: Job, out: Path | None, as_json: bool) -> None:
-    """Follow a job, save its result, and print it."""
+def finish(
+    coordinator: Coordinator, job: Job, out: Path | None, as_json: bool, where: Sequence[str] = ()
+) -> None:
+    """Follow a job, save its result, and print it. `where` are the flags of a local federation."""
     result = follow(coordinator, job)
     trained = bool(result.get("models") or result.get("site_models"))
     if trained and out is None and isinstance(coordinator, LocalFederation):
         out = Path(f"fedskew-{job.id}")  # The model would go with the federation.
+    if "where" in result:  # Its report gives commands, which the server cannot know.
+        result["where"] = list(where or ["--server", coordinator.url])
+        result["out"] = str(out or result["out"])
     if out:
         save(coordinator, result, out)  # First, as printing fails on a closed pipe.
     if as_json:
@@ -63,6 +69,7 @@ def save(coordinator: Coordinator, result: dict[str, Any], out: Path) -> None:
     if "models" in result:
         earlier += [
             out / "model.safetensors",
+            *[out / CARD_FILE] * found.with_card,
             *out.glob("group-*.safetensors"),
             out / "site-models",
         ]
@@ -72,6 +79,8 @@ def save(coordinator: Coordinator, result: dict[str, Any], out: Path) -> None:
     saved = [path, *tops]
     for name in result.get("models", {}):
         saved.append(coordinator.download_model(job, out / f"{file_stem(name)}.safetensors", name))
+    if found.with_card and result["models"]:
+        saved.append(write_card(out / "model.safetensors"))
     if result.get("site_models") and isinstance(coordinator, LocalFederation):
         coordinator.save_site_models(job, out / "site-models")
         saved.append(out / "site-models")
@@ -124,14 +133,21 @@ def follow(coordinator: Coordinator, job: Job) -> dict[str, Any]:
         if queued:
             stderr.print(queued)
 
+        logged = None
+
         def show(event: JobEvent) -> None:
+            nonlocal logged
             is_step = "done" in event.data
             if event.kind in ("started", "resumed"):
                 bar.update(task, description="Starting")
             if is_step:
                 done, total = event.data["done"], event.data["total"]
                 bar.update(task, description=event.text, completed=done, total=total)
-            if event.kind != "started" and not (is_step and stderr.is_terminal):
+            # A log gets one line for each advance, as a long job has hundreds of small steps.
+            before, logged = logged, (event.kind, event.data.get("done"))
+            if event.kind != "started" and not (
+                is_step and (stderr.is_terminal or before == logged)
+            ):
                 stderr.print(event.text)
 
         try:

@@ -105,7 +105,17 @@ def _run(kind: type[JobSpec], options: dict[str, Any]) -> None:
     with _connect(options, spec) as coordinator:
         if weights:
             spec = spec.model_copy(update={upload: coordinator.weights_id(kind, weights)})
-        finish(coordinator, coordinator.submit(spec), options["out"], options["as_json"])
+        job = coordinator.submit(spec)
+        finish(coordinator, job, options["out"], options["as_json"], _local_flags(options))
+
+
+def _local_flags(options: dict[str, Any]) -> list[str]:
+    """Those that say where the rows are, and what they mean."""
+    flags = []
+    for name in ("shards", "task", *Roles.model_fields, "fixes"):
+        values = options[name] if isinstance(options[name], list) else [options[name]]
+        flags += [word for value in values if value for word in (f"--{name}", str(value))]
+    return flags
 
 
 def _task_of_model(run: str, options: dict[str, Any]) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from fedskew.exporting.graph import input_name, missing_codes
+from fedskew.exporting.inputs import input_name, missing_codes
 from fedskew_client.learners.doubts import FAR
 from fedskew_common import __version__
 from fedskew_common.base.logs import printable
@@ -15,6 +15,7 @@ from fedskew_common.models.weights import ModelCard, Weights, weights_sha256
 from fedskew_common.task.schema import Column
 from fedskew_server.jobs.fit.result import FitResult
 from fedskew_server.jobs.result import Result
+from fedskew_server.jobs.study.result import StudyResult
 from fedskew_server.jobs.train.private.blocks import privacy_sections
 from fedskew_server.jobs.train.result import TrainResult
 from fedskew_server.pages.blocks import Block, Facts, Figure, Table, Text
@@ -24,26 +25,34 @@ _MOST_ROWS = 1000
 
 
 def model_card(
-    path: Path, card: ModelCard, weights: Weights, outputs: Sequence[str], notes: Sequence[str]
+    path: Path,
+    card: ModelCard,
+    weights: Weights,
+    outputs: Sequence[str] = (),
+    notes: Sequence[str] = (),
 ) -> str:
-    """`outputs` are the ONNX file's, and `notes` are further limits of it."""
+    """The card of an ONNX file has its `outputs`, and `notes` are further limits of that file."""
     sha256, task = weights_sha256(weights), card.task
     results = _results_beside(path, sha256)
     made = [result for result in results if isinstance(result, FitResult | TrainResult)]
     versions = {f"{name}, in training": v for r in made[:1] for name, v in r.versions.items()}
-    versions |= {"fedskew, in export": __version__, "onnx": version("onnx")}
+    versions |= {"fedskew, in export": __version__, "onnx": version("onnx")} if outputs else {}
+    studies = [result for result in results if isinstance(result, StudyResult)]
+    results = [result for result in results if result not in studies]
+    limits = [*_limits(results), *(_of_onnx(card) if outputs else []), *notes]
     sections: dict[str, list[Block]] = {
+        "Summary": [Text(sentence) for study in studies for sentence in study.summary],
         "Task": _task(card, outputs),
         "Sites and rows": [_sites(result, path.stem) for result in made[:1]]
         or [_not_recorded(path)],
         "Scores": [b for r in results for b in _scores(r)] or [_not_recorded(path)],
         **{section.title: section.blocks for section in privacy_sections(card.privacy)},
-        "Limits": [Text(line) for line in (*_limits(card, results), *notes)],
+        "Limits": list(map(Text, limits)),
         "Versions": [Facts(versions | {"SHA-256 of the weights": sha256})],
     }
     lines = [f"# Model card: {_plain(card.model)} for {_plain(task.label or task.target)}"]
     for title, blocks in sections.items():
-        lines += [f"## {title}", *map(_markdown, blocks)]
+        lines += [f"## {title}", *map(_markdown, blocks)] if blocks else []
     return "\n\n".join(lines) + "\n"
 
 
@@ -55,7 +64,9 @@ def _results_beside(path: Path, sha256: str) -> list[Result]:
             stored = json.loads(file.read_bytes())
             several = len(stored.get("models", {})) > 1 and path.stem in stored["models"]
             if stored["model_sha256"] == sha256 or several:
-                found.append(read_result(stored)[1])
+                found.append(result := read_result(stored)[1])
+                if isinstance(result, StudyResult) and result.choice:
+                    found.append(result.choice.whole_result)
         except (OSError, ValueError, LookupError, TypeError, AttributeError):
             continue  # It is some other file.
     return sorted(found, key=lambda result: not isinstance(result, FitResult | TrainResult))
@@ -115,13 +126,9 @@ def _scores(result: Result) -> list[Block]:
     return blocks
 
 
-def _limits(card: ModelCard, results: Iterable[Result]) -> list[str]:
-    limits = [
-        "The scores hold for rows like those of these sites. Check the model with `fedskew"
-        " evaluate` before it is used anywhere else."
-    ]
+def _of_onnx(card: ModelCard) -> list[str]:
     if card.task.kind == "table":
-        limits += [
+        return [
             "Give NaN for a missing number, and an empty string for a missing category. Spell"
             " categories as they are listed above, or all in lower or upper case: an unknown one"
             " counts as missing. So does a number outside its stated range, and a listed code for"
@@ -129,8 +136,15 @@ def _limits(card: ModelCard, results: Iterable[Result]) -> list[str]:
             "The ONNX file answers for every row. Unlike `fedskew predict`, it does not flag one"
             f" that is mostly blank, or has a number more than {FAR} deviations from its mean.",
         ]
-    elif card.task.size:
-        limits.append("Resize each image to the size above first. The ONNX file does not.")
+    resize = "Resize each image to the size above first. The ONNX file does not."
+    return [resize] * bool(card.task.size)
+
+
+def _limits(results: Iterable[Result]) -> list[str]:
+    limits = [
+        "The scores hold for rows like those of these sites. Check the model with `fedskew"
+        " evaluate` before it is used anywhere else."
+    ]
     for result in results:
         limits += [*_whose_scores(result), *result.warnings]
         reasons = result.missing_reasons.items()

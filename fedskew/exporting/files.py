@@ -14,6 +14,17 @@ from fedskew_common.models.weights import model_path, open_model
 
 log = logging.getLogger(__name__)
 
+CARD_FILE = "model.card.md"
+
+
+def write_card(model: Path) -> Path:
+    """Of a saved model itself, beside it."""
+    from fedskew.exporting.card import model_card
+
+    saved, card = open_model(model)
+    write_text(path := model.with_name(CARD_FILE), model_card(model, card, saved.weights))
+    return path
+
 
 def card_path(out: Path) -> Path:
     return out.with_suffix(".card.md")

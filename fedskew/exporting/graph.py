@@ -1,15 +1,13 @@
 """A saved model as ONNX: the task's encoding, then the family's half, then the target's."""
 
-import math
 
 import numpy as np
 
+from fedskew.exporting.inputs import input_name, missing_codes
 from fedskew_client.learners.families.base import Family
-from fedskew_common.base.text import as_number, fold
+from fedskew_common.base.text import fold
 from fedskew_common.models.graph import ML, Graph
 from fedskew_common.task.schema import Column, Task
-
-_OUTPUTS = ("prediction", "probabilities", "risk")
 
 
 def graph_of(model: Family, hazard: float | None = None) -> Graph:
@@ -23,11 +21,6 @@ def graph_of(model: Family, hazard: float | None = None) -> Graph:
     return graph
 
 
-def input_name(column: Column) -> str:
-    """The column's own, unless an output has it."""
-    return f"{column.name} (input)" if column.name in _OUTPUTS else column.name
-
-
 def _rows(graph: Graph, task: Task) -> str:
     """As `Family.outputs` is given them."""
     if task.size and task.channels:
@@ -37,12 +30,6 @@ def _rows(graph: Graph, task: Task) -> str:
     features = {column.name: _features(graph, column, task) for column in task.columns}
     numbers_first = sorted(task.columns, key=lambda column: column.type != "number")
     return graph.step("Concat", *(features[column.name] for column in numbers_first), axis=1)
-
-
-def missing_codes(column: Column, task: Task) -> list[float]:
-    """The numbers that stand for no value, such as -99."""
-    codes = map(as_number, (*task.missing, *column.missing))
-    return sorted({code for code in codes if not math.isnan(code)})
 
 
 def _numbers(graph: Graph, cells: str, column: Column, task: Task) -> str:

@@ -103,7 +103,7 @@ PROFILES = Disclosure(
     "For each column and the label, over all rows: the rows of each category or common value, the"
     " missing ones, the mean, deviation and quartiles, and the means of up to 40 runs of sorted"
     " values. For images, the same of their size, brightness, contrast and sharpness. A survival"
-    " curve on a coarse grid, the number of rows with no label, and the fixes that the site applies",
+    " curve on a coarse grid, how many rows have no label, and the fixes that the site applies",
 )
 RESIDUALS = Disclosure(
     "residuals",

@@ -35,6 +35,8 @@ class JobKind:
     """What a result suggests: the words of a button, and that job's settings."""
     files: Callable[[Any], Mapping[str, str]] = lambda result: {}
     """The texts that `--out` writes beside a result, by path. One ending in / is a folder."""
+    with_card: bool = False
+    """Whether `--out` writes its model's card too."""
 
     def run(self, federation: Federation, spec: JobSpec, assignment: Assignment) -> Steps:
         protocol = partial(self.protocol, federation, spec)

@@ -22,7 +22,15 @@ if TYPE_CHECKING:
 # Each has its KIND in the module `kind` beside its spec.
 _BUILT_IN: dict[str, type[JobSpec]] = {
     spec.model_fields["kind"].default: spec
-    for spec in (StudySpec, MeasureSpec, ExplainSpec, RecommendSpec, TrainSpec, FitSpec, EvaluateSpec)
+    for spec in (
+        StudySpec,
+        MeasureSpec,
+        ExplainSpec,
+        RecommendSpec,
+        TrainSpec,
+        FitSpec,
+        EvaluateSpec,
+    )
 }
 
 

@@ -24,7 +24,7 @@ _EXCERPT = (
     "~ marks an estimate. The whole table is in table1.csv (with --out), and on the page that"
     " `fedskew report` writes."
 )
-_UNSEEN = (
+UNSEEN = (
     "This cannot see a fault that every site shares or that touches only a few rows, and small"
     " sites show only large differences."
 )
@@ -41,7 +41,6 @@ def explanation_sections(result: ExplainResult) -> list[Section]:
         costs.append(Text("These figures may change once the faults are mended.", "note"))
     mended: list[Block] = [Text(line) for line in result.mended[:_MOST_FAULTS]]
     mended += _more(len(result.mended) - _MOST_FAULTS, "--json has")
-    forests = [forest(f.forest) for f in result.findings if f.forest][:_MOST_FORESTS]
     sections = [
         Section("Findings", [Text(_lead(result, len(faults), len(differences)), "lead")]),
         *_listed("Likely faults", faults, _MOST_FAULTS, [Text(_MENDING, "note")]),
@@ -51,20 +50,38 @@ def explanation_sections(result: ExplainResult) -> list[Section]:
         Section("Mended", mended),
         Section("What it costs", costs),
         Section("The columns that differ most", _excerpt(result)),
-        Section(
-            "What was not looked at", [Text(note, "note") for note in (*result.notes, _UNSEEN)]
-        ),
-        Section(
-            "Sites and columns",
-            [site_map(result)] * (len(result.clients) > 1 and bool(result.columns)),
-            detail=True,
-        ),
+        Section("What was not looked at", [Text(note, "note") for note in (*result.notes, UNSEEN)]),
+        Section("Sites and columns", _site_map(result), detail=True),
         Section("Distributions", _distributions(result), detail=True),
-        Section("Effects by site", list(forests), detail=True),
+        Section("Effects by site", _forests(result), detail=True),
         Section("Table 1", [table_one(result), Text(LEGEND, "note")], detail=True),
         Section("All findings", [findings_table(result)] * bool(result.findings), detail=True),
     ]
     return [section for section in sections if section.blocks]
+
+
+def in_brief(result: ExplainResult) -> list[Block]:
+    """For a longer report, which has listed the likely faults already."""
+    differences = [finding for finding in result.findings if not finding.fault]
+    lead = _lead(result, len(result.findings) - len(differences), len(differences))
+    listed = _listed("", _varied(differences), _MOST_DIFFERENCES, [])
+    return [
+        Text(lead),
+        *(block for section in listed for block in section.blocks),
+        *map(Text, result.mended[:_MOST_FAULTS]),
+        *_more(len(result.mended) - _MOST_FAULTS, "--json has"),
+        *_site_map(result),
+        *(Text(note, "note") for note in (*result.warnings, *result.notes, UNSEEN)),
+    ]
+
+
+def _site_map(result: ExplainResult) -> list[Block]:
+    return [site_map(result)] if len(result.clients) > 1 and result.columns else []
+
+
+def _forests(result: ExplainResult) -> list[Block]:
+    forests: list[Block] = [forest(f.forest) for f in result.findings if f.forest]
+    return forests[:_MOST_FORESTS]
 
 
 def _pooled_sections(result: ExplainResult) -> list[Section]:
@@ -105,7 +122,7 @@ def _listed(title: str, findings: list[Finding], most: int, after: list[Block]) 
     lines: list[Block] = [
         Text(f"{label} ({f.kind.replace('_', ' ')}): {f.text}") for f in findings[:most]
     ]
-    more = _more(len(findings) - most, "findings.csv (with --out), --json and the page have")
+    more = _more(len(findings) - most, "findings.csv (with --out) has")
     return [Section(title, [*lines, *more, *after])]
 
 

@@ -21,6 +21,14 @@ _MOST_DRAWN = 100
 
 
 def fit_sections(result: FitResult) -> list[Section]:
+    return [
+        regression_section(result),
+        *validation_sections(find_target(result.target), result.validation),
+        *_sites(result),
+    ]
+
+
+def regression_section(result: FitResult) -> Section:
     blocks: list[Block] = [
         Text(_headline(result), "lead"),
         *(Text(warning, "warning") for warning in result.warnings),
@@ -28,11 +36,7 @@ def fit_sections(result: FitResult) -> list[Section]:
         *_forest(result),
         *(Text(note, "note") for note in (" ".join(_reading(result)), *result.skipped)),
     ]
-    return [
-        Section("Regression", blocks),
-        *validation_sections(find_target(result.target), result.validation),
-        *_sites(result),
-    ]
+    return Section("Regression", blocks)
 
 
 def fit_files(result: FitResult) -> dict[str, str]:

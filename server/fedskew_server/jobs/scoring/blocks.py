@@ -9,7 +9,7 @@ from fedskew_common.task.targets.class_details import (
     OBSERVED,
     SLOPE,
 )
-from fedskew_server.jobs.scoring.result import Curves, Interval, Scoring
+from fedskew_server.jobs.scoring.result import Curves, Interval, RiskGroup, Scoring
 from fedskew_server.jobs.spec import ScoringSpec
 from fedskew_server.jobs.validation.summary import LEVEL_MARGIN
 from fedskew_server.pages.blocks import COLOURS, Block, Figure, Section, Table, Text, axis
@@ -47,7 +47,11 @@ def scoring_sections(
     rows = [[heading_of(score, result, spec), overall(score, result)] for score in scores]
     blocks: list[Block] = [Table("Over all clients", ["Score", "Value (95% interval)"], rows)]
     if curves := result.curves:
-        blocks += [*_about_risks(result, curves), *_roc(curves), _calibration(curves)]
+        blocks += [
+            *_about_risks(result, curves),
+            *_roc(curves),
+            calibration_curve(curves.calibration),
+        ]
     blocks += [*_breakdown(scores, result, spec), *_by_client(leading, result), *notes]
     return [Section("Scores", blocks)]
 
@@ -114,9 +118,9 @@ def _roc(curves: Curves) -> list[Block]:
     return [Figure(Table("ROC curve", header, curves.roc), [trace], _square(*header), note)]
 
 
-def _calibration(curves: Curves) -> Figure:
-    expected = [group.expected for group in curves.calibration]
-    observed = [group.observed for group in curves.calibration]
+def calibration_curve(groups: list[RiskGroup], title: str = "Calibration curve") -> Figure:
+    expected = [group.expected for group in groups]
+    observed = [group.observed for group in groups]
     trace = {
         "type": "scatter",
         "mode": "lines+markers",
@@ -132,10 +136,10 @@ def _calibration(curves: Curves) -> Figure:
     header = [EXPECTED.heading, OBSERVED.heading, "95% interval, from", "95% interval, to", "Rows"]
     rows = [
         [group.expected, share.estimate, share.low, share.high, group.rows]
-        for group, share in zip(curves.calibration, observed, strict=True)
+        for group, share in zip(groups, observed, strict=True)
     ]
     note = "Rows are grouped by their predicted risk. Risks that are right lie on the dotted line."
-    return Figure(Table("Calibration curve", header, rows), [trace], _square(*header[:2]), note)
+    return Figure(Table(title, header, rows), [trace], _square(*header[:2]), note)
 
 
 def _breakdown(scores: list[Score], result: Scoring, spec: ScoringSpec) -> list[Table]:

@@ -53,7 +53,7 @@ def choose(target: Target, tried: list[Tried], others_failed: bool) -> Choice:
 
 
 def lead(score: Score, one: _BySite, other: _BySite, sites: list[str]) -> Interval:
-    """Of `one` over `other`. Its interval takes the sites as the sample, with both scores paired."""
+    """Of `one` over `other`. Its interval takes the sites as the sample, each with both."""
 
     def over(some: list[str]) -> float:
         return score.sign * (_mean(score, one, some) - _mean(score, other, some))

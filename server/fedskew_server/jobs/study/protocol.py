@@ -1,4 +1,4 @@
-"""A study: explain, measure, try and validate the candidates, choose, and compare with each site."""
+"""A study: explain, measure, validate the candidates, choose, and compare with each site."""
 
 from collections.abc import Generator
 from dataclasses import replace
@@ -18,7 +18,7 @@ from fedskew_server.jobs.fit.result import FitResult
 from fedskew_server.jobs.measure.protocol import measure
 from fedskew_server.jobs.measure.result import MeasureResult
 from fedskew_server.jobs.measure.spec import MeasureSpec
-from fedskew_server.jobs.protocol import Assignment, Event, Outcome, Steps, relayed
+from fedskew_server.jobs.protocol import Assignment, Event, Outcome, Steps, enrolled, relayed
 from fedskew_server.jobs.recommend.protocol import race
 from fedskew_server.jobs.recommend.result import RecommendResult
 from fedskew_server.jobs.study.candidates import (
@@ -53,6 +53,7 @@ def study(federation: Federation, spec: StudySpec, assignment: Assignment) -> St
         journal = Journal(federation, assignment, sites, roster.task)
         for client, request in answered:
             journal.note_answer(client, request)
+        yield enrolled(roster)
     outline = {"outline": roster.model_dump(mode="json")}
 
     def with_outline(event: Event) -> Event:
@@ -118,6 +119,7 @@ class _Study:
             job=job,
             model=made.model if made else "none",
             target=task.target,
+            label=task.label,
             clients=clients,
             missing=made.missing if made else [],
             missing_reasons={},
@@ -185,7 +187,9 @@ class _Study:
         sites, plan = len(self._roster.sites), self._journal.pace.plan
         network, measuring = Network(self._spec, self._roster), self._measurement()
         origins = min(sites, 10)
-        steps = origins * max(measuring.epochs * network.steps_an_epoch / sites, measuring.min_steps)
+        steps = origins * max(
+            measuring.epochs * network.steps_an_epoch / sites, measuring.min_steps
+        )
         plan |= {"explain": work_of(20, sites), "measure": work_of(3 * origins + 4, sites, steps)}
         fits = 1 + min(self._validation.get("folds", 0), sites)
         for candidate in self._candidates:

@@ -4,6 +4,7 @@ from fedskew_common.base.text import NOTHING
 from fedskew_common.task.scores import Score
 from fedskew_common.task.targets.base import Target
 from fedskew_common.task.targets.class_details import INTERCEPT, SLOPE
+from fedskew_server.jobs.validation.plots import calibration_plots
 from fedskew_server.jobs.validation.result import Pooled, Validation
 from fedskew_server.pages.blocks import Block, Figure, Section, Table, Text
 from fedskew_server.pages.charts import forest_plot
@@ -31,6 +32,7 @@ def validation_sections(target: type[Target], validation: Validation | None) -> 
         means = [_pooled_row(score, summary.scores[score.name]) for score in pooled]
         blocks.append(Table("Over the sites, by random effects", header, means))
     blocks += [_plot(s, validation) for s in pooled if s.name in (summary.ranking, *_IDEAL)]
+    blocks += calibration_plots(validation, known)
     blocks += [Text(note, "note") for note in (*_explained(validation), *validation.notes)]
     return [Section("Will it hold at a new site?", blocks)]
 

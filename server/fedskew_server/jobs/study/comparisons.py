@@ -1,0 +1,152 @@
+"""A study's two comparisons as blocks: between the candidates, and with each site alone."""
+
+from fedskew_common.base.text import NOTHING, in_words
+from fedskew_common.task.scores import Score
+from fedskew_server.jobs.scoring.result import Interval
+from fedskew_server.jobs.study.result import StudyResult, Tried, Worth
+from fedskew_server.jobs.train.result import TrainResult
+from fedskew_server.pages.blocks import Block, Section, Table, Text
+from fedskew_server.pages.charts import forest_plot
+
+_FLATTERED = (
+    "The same left-out sites chose the model and scored it, so its score is a little flattered by"
+    " the choosing. Only a site that had no part in this study can give an unbiased one."
+)
+_VERDICTS = {
+    "better": "federated is better",
+    "worse": "alone is better",
+    "undecided": "cannot tell",
+}
+_MANY_SITES = 15
+
+
+def candidate_section(result: StudyResult) -> Section:
+    title = "Which model"
+    if not result.compared_at:
+        return Section(title)
+    score = _score(result)
+    rows = [
+        [
+            _described(one),
+            score.show(one.score),
+            _shown(score, one.behind) if one.behind else "the best",
+            "chosen" if one.name == result.chosen else _fate(one),
+        ]
+        for one in result.candidates
+    ]
+    if result.baseline is not None:
+        rows.append(["A model that knows nothing", score.show(result.baseline), NOTHING, NOTHING])
+    header = ["Candidate", score.heading, "Behind the best (95% interval)", "Verdict"]
+    sites = f"{len(result.compared_at):,} left-out sites"
+    how = f"{'Higher' if score.sign > 0 else 'Lower'} is better. Each score is the mean by rows"
+    if others := [name for name in result.clients if name not in result.compared_at]:
+        how += f" over {sites}, as not every candidate has one at {in_words(others)}."
+    else:
+        how += f" over all {sites}."
+    blocks: list[Block] = [Table("The candidates, simplest first", header, rows, main=True)]
+    if len(result.candidates) > 1:
+        how += (
+            " The choice is the simplest one that is not clearly worse than the best, that is,"
+            " whose interval reaches 0."
+        )
+    flattered = len(result.candidates) > 1 or result.recommend
+    return Section(title, [*blocks, Text(how, "note"), *[Text(_FLATTERED)] * bool(flattered)])
+
+
+def worth_section(result: StudyResult) -> Section:
+    title = "Is it worth federating?"
+    if not (worth := result.worth) or not result.choice:
+        return Section(title)
+    score = _score(result)
+    rows = [
+        [
+            name,
+            site.rows,
+            site.federated,
+            site.alone,
+            _shown(score, site.gain),
+            _VERDICTS[site.verdict] if site.gain else "too few rows or outcomes",
+        ]
+        for name, site in worth.by_client.items()
+    ]
+    header = ["Site", "Test rows", "Federated", "Alone", "Gain (95% interval)", "Verdict"]
+    table = Table(f"{score.heading} of the federated model and of each site's own", header, rows)
+    blocks: list[Block] = [Text(_worth_in_words(worth, score), "lead"), table]
+    if worth.gain:
+        gains = {name: _ends(site.gain) for name, site in worth.by_client.items() if site.gain}
+        what, overall = f"Gain in {score.title}", {"Mean by rows": _ends(worth.gain)}
+        blocks.append(
+            forest_plot(
+                f"{what} from federating", "Site", what, gains, no_effect=0, overall=overall
+            )
+        )
+    how = (
+        f"Each site fitted {result.choice.title} on its own training rows. That and the federated"
+        " model, made from the training rows of all sites, were scored on the same test rows. A"
+        " gain above 0 favours the federated model."
+    )
+    if score.chance == 0.5:
+        how += f" {score.heading} says how well rows are ranked, and not whether risks are right."
+    if sum(bool(site.gain) for site in worth.by_client.values()) >= _MANY_SITES:
+        how += " Where there is no true gain, about one interval in twenty still misses 0."
+    return Section(title, [*blocks, *(Text(note, "note") for note in (how, *worth.notes))])
+
+
+def _worth_in_words(worth: Worth, score: Score) -> str:
+    if not (gain := worth.gain):
+        return "Cannot tell whether federating is worth it: no site has enough test rows to say."
+    sites = {
+        verdict: [name for name, site in worth.by_client.items() if site.verdict == verdict]
+        for verdict in _VERDICTS
+    }
+    compared = sum(bool(site.gain) for site in worth.by_client.values())
+    over = f"Over the {compared:,} sites that could be compared" if compared > 1 else "At one site"
+    if compared == len(worth.by_client):
+        over = f"Over all {compared:,} sites"
+    way = "better" if gain.low > 0 else "worse" if gain.high < 0 else "not clearly better or worse"
+    said = [
+        f"{over}, the federated model was {way} than each site's own: its gain in {score.title} is"
+        f" {_shown(score, gain)}."
+    ]
+    if clear := [f"{way} at {in_words(sites[way])}" for way in ("better", "worse") if sites[way]]:
+        said.append(f"It was clearly {', and '.join(clear)}.")
+    if unsure := sites["undecided"]:
+        at = f"the other {len(unsure):,} sites" if len(unsure) > 1 else unsure[0]
+        said.append(
+            f"The test rows cannot tell which is better at {at if clear else 'any one site'}."
+        )
+    return " ".join(said)
+
+
+def _score(result: StudyResult) -> Score:
+    return next(score for score in result.score_kinds if score.name == result.score)
+
+
+def _described(tried: Tried) -> str:
+    made, title = tried.result, tried.title.removeprefix("a ")
+    if isinstance(made, TrainResult) and not made.trees:
+        title += f" ({made.model}, {made.strategy})"
+    elif getattr(made, "ridge", 0):
+        title += " with ridge"
+    return title[0].upper() + title[1:]
+
+
+def _fate(tried: Tried) -> str:
+    return "clearly worse" if tried.behind and tried.behind.low > 0 else "less simple"
+
+
+def _ends(interval: Interval) -> tuple[float, float, float]:
+    return interval.estimate, interval.low, interval.high
+
+
+def _shown(score: Score, interval: Interval | None) -> str:
+    """With enough digits to show on which side of 0 the ends lie."""
+    if interval is None:
+        return NOTHING
+    ends = _ends(interval)
+    if score.percent:
+        ends = (100 * ends[0], 100 * ends[1], 100 * ends[2])
+    nearest = min((abs(end) for end in ends[1:] if end), default=1)
+    digits = next((n for n in range(1 if score.percent else 3, 9) if round(nearest, n)), 9)
+    estimate, low, high = (f"{value:z,.{digits}f}" for value in ends)
+    return f"{estimate}{' points' * score.percent} ({low} to {high})"
