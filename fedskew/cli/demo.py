@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from fedskew.cli.app import Device, Json, Seed, app, stderr
+from fedskew_common.base.errors import InputError
 
 
 @app.command()
@@ -20,9 +21,22 @@ def demo(
     out: Annotated[Path, typer.Option(metavar="DIR", help="For the results.")] = Path(
         "fedskew-demo"
     ),
+    study: Annotated[
+        bool,
+        typer.Option("--study", help="Run a study of six made-up hospitals, one with a fault."),
+    ] = False,
     as_json: Json = False,
 ) -> None:
     """Split a data set, then measure, pick a strategy and train, over real gRPC on this machine."""
+    if study:
+        if (dataset, clients, alpha, strategy) != ("digits", 10, 0.5, "auto"):
+            raise InputError(
+                "--study has its own table and sites. Leave out --dataset, --clients, --alpha and"
+                " --strategy."
+            )
+        _study(rounds, seed, device, out, as_json)
+        return
+
     import json
     import tempfile
 
@@ -64,3 +78,19 @@ def demo(
     stderr.print(f"\nReport: {(out / 'report.html').absolute()}")
     if as_json:
         print(json.dumps(results))
+
+
+def _study(rounds: int, seed: int, device: str, out: Path, as_json: bool) -> None:
+    from fedskew.cli.follow import check_out
+    from fedskew.cli.jobs import run_job
+    from fedskew.lab.hospitals import LABEL, write_hospitals
+    from fedskew_server.jobs.study.spec import StudySpec
+
+    spec = StudySpec.parse({"seed": seed, "rounds": rounds}, "Settings")
+    check_out(out)
+    write_hospitals(shards := out / "made-up-hospitals", seed)
+    stderr.print(f"Wrote a spreadsheet for each of six made-up hospitals to {shards}")
+    run_job(
+        spec, {"shards": shards, "label": LABEL, "device": device, "out": out, "as_json": as_json}
+    )
+    stderr.print(f"\nReport: {(out / 'report.html').absolute()}")

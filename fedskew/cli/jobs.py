@@ -88,8 +88,6 @@ _OUTPUT: dict[str, tuple[Any, Any]] = {
 
 
 def _run(kind: type[JobSpec], options: dict[str, Any]) -> None:
-    from fedskew.cli.follow import check_out, finish
-
     settings: dict[str, Any] = {
         name: parse_params(options[name])
         if takes_pairs(field)
@@ -101,12 +99,31 @@ def _run(kind: type[JobSpec], options: dict[str, Any]) -> None:
     spec = kind.parse(settings | ({upload: _NO_UPLOAD_YET} if weights else {}), "Settings")
     if kind.uses_saved_model():
         options = options | _task_of_model(settings[upload], options)
-    check_out(options["out"])
-    with _connect(options, spec) as coordinator:
+    run_job(spec, options, weights)
+
+
+def run_job(spec: JobSpec, options: dict[str, Any], weights: str | None = None) -> None:
+    """`options` are the flags that are no settings of the job."""
+    from fedskew.cli.follow import check_out, finish
+    from fedskew.local.unfinished import forget_states, state_for
+
+    options = dict.fromkeys([*_PLACES, *Roles.model_fields, *_OUTPUT]) | options
+    check_out(out := options["out"])
+    where, state = _local_flags(options), None
+    if spec.resumes_locally and options["shards"] and out:
+        inputs = filter(None, map(options.get, ("shards", "task", "fixes")))
+        state = state_for(out, inputs, repr([where, spec]))
+    with _connect(options, spec, state) as coordinator:
         if weights:
-            spec = spec.model_copy(update={upload: coordinator.weights_id(kind, weights)})
-        job = coordinator.submit(spec)
-        finish(coordinator, job, options["out"], options["as_json"], _local_flags(options))
+            spec = spec.model_copy(
+                update={str(spec.uploads): coordinator.weights_id(type(spec), weights)}
+            )
+        job = next(iter(coordinator.jobs(1)), None) if state else None
+        if job and job.state != "done":
+            job = coordinator.resume(job.id)
+        finish(coordinator, job or coordinator.submit(spec), out, options["as_json"], where)
+    if state:
+        forget_states(out)
 
 
 def _local_flags(options: dict[str, Any]) -> list[str]:
@@ -139,7 +156,7 @@ def _task_of_model(run: str, options: dict[str, Any]) -> dict[str, Any]:
     return {"task": Task.parse(task, "--split"), "split": None}
 
 
-def _connect(options: dict[str, Any], spec: JobSpec) -> "Coordinator":
+def _connect(options: dict[str, Any], spec: JobSpec, state: Path | None) -> "Coordinator":
     names = [*Roles.model_fields, "task", "fixes", "public", "device", "workers"]
     local = {name: options[name] for name in names if options[name] is not None}
     if options["shards"] is None:
@@ -159,4 +176,6 @@ def _connect(options: dict[str, Any], spec: JobSpec) -> "Coordinator":
 
     check_spec(spec)  # The server would too, but only after the wait for the workers.
     with stderr.status("Starting the local federation"):
-        return LocalFederation(options["shards"], preload_torch=spec.needs_torch, **local)
+        return LocalFederation(
+            options["shards"], preload_torch=spec.needs_torch, state=state, **local
+        )

@@ -1,6 +1,5 @@
 """A saved model as ONNX: the task's encoding, then the family's half, then the target's."""
 
-
 import numpy as np
 
 from fedskew.exporting.inputs import input_name, missing_codes

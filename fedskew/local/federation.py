@@ -13,6 +13,7 @@ from typing import Any
 from fedskew.coordinator import Coordinator, OnEvent
 from fedskew.local.signals import exiting_on_signals
 from fedskew.local.sites import Shards, drafted_task, local_fixes, local_sites, patient
+from fedskew.local.unfinished import hold_jobs
 from fedskew.local.workers import Placement, WorkerDied, Workers
 from fedskew_common.base.errors import FedskewError, InputError, JobError
 from fedskew_common.base.names import file_stem, kept_model
@@ -35,7 +36,8 @@ class LocalFederation(Coordinator):
     a path, a data frame, `(x, y)`, or `(x_train, y_train, x_test, y_test)`. Tables need `label` or
     `task`; `target`, `time`, `split` and `ignore` are as the flags of those names. `fixes` is a
     folder with a file of fixes for each site that has any. `public` is a shard for the strategy
-    shared-data. Jobs and models are gone once the federation is closed.
+    shared-data. Jobs and models are gone once the federation is closed, unless it keeps them in the
+    folder `state`. There, `resume` goes on with a job that was stopped.
 
     Sites with tables load torch when a job first needs a network. `preload_torch` loads it while
     the server starts, which is sooner if you are going to train one.
@@ -58,10 +60,12 @@ class LocalFederation(Coordinator):
         device: str = "auto",
         workers: int | None = None,
         preload_torch: bool = False,
+        state: str | Path | None = None,
     ) -> None:
         with ExitStack() as stack:
             stack.enter_context(exiting_on_signals())
             scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="fedskew-")))
+            kept = Path(state or scratch)
             roles = Roles(label=label, target=target, time=time, split=split, ignore=ignore)
             paths, task = local_sites(shards, roles, task, scratch)
             fixes_of = local_fixes(fixes, paths)
@@ -72,7 +76,10 @@ class LocalFederation(Coordinator):
             from fedskew.local.embedded import embedded_server
             from fedskew_server.coordinator.service import Settings
 
-            server = stack.enter_context(embedded_server(Settings(scratch / "server", grace=5)))
+            if state:
+                kept.mkdir(mode=0o700, parents=True, exist_ok=True)
+                hold_jobs(kept / "server")
+            server = stack.enter_context(embedded_server(Settings(kept / "server", grace=5)))
             stack.callback(pool.stop)  # Before the server, which they would try to reach again.
             super().__init__(server.url, server.token)
             stack.callback(self._http.close)
@@ -80,7 +87,7 @@ class LocalFederation(Coordinator):
                 Placement(
                     kit=self.invite(name).model_copy(update={"task": task and task.at(name)}),
                     data=path,
-                    state=scratch / f"client-{number}",
+                    state=kept / f"client-{number}",
                     public=public,
                     fixes=fixes_of.get(name, []),
                 )

@@ -95,7 +95,8 @@ def federation_task(
         said = roles.model_dump(exclude={"label"}, exclude_none=True)
         if not said and target == DEFAULT_TARGET:
             return _without_empty_classes(paths)
-        return draft_task(paths, **said | {"target": target})
+        said["target"] = target
+        return draft_task(paths, **said)
     try:
         return draft_task(samples, **roles.given())
     except ShardError:

@@ -45,7 +45,7 @@ def own_regression(site: Site, task: Task) -> Floats:
     slopes = np.tile(np.arange(x.shape[1]) >= family.has_intercept, len(beta))
 
     def solve(ridge: float) -> Newton:
-        newton = Newton(beta.ravel(), ridge * slopes, family.least_squares)
+        newton = Newton(beta.ravel(), np.where(slopes, ridge, 0.0), family.least_squares)
         while not newton.ending:
             stop_if_cancelled()
             newton.take(family.derivatives(x, y, newton.theta.reshape(beta.shape)))

@@ -46,7 +46,8 @@ def partition(
     warnings: list[str] = []
     if _needs_draft(source, task, label or group or roles.time or roles.split):
         ignore = [split.by] if split.by and label and fold(split.by) != fold(group or "") else []
-        said = roles.given() | {"ignore": [*ignore, *(roles.ignore or [])]}
+        said = roles.given()
+        said["ignore"] = [*ignore, *(roles.ignore or [])]
         task, warnings = draft_task([Path(source)], group=group, **said)
     contents = source_contents(source, task, split.by, roles.target).with_test_part(source)
     data = replace(contents, warnings=warnings + contents.warnings).shard(source)

@@ -53,6 +53,8 @@ class JobSpec(Patience):
     least_clients: ClassVar[int] = 1
     has_rounds: ClassVar[bool] = False
     """Whether its rounds can be set beside another job's."""
+    resumes_locally: ClassVar[bool] = False
+    """Whether it is long enough that a local federation keeps its state in --out until it ends."""
     uploads: ClassVar[str | None] = None
     """The setting that names weights. A command or the API takes a file there, and uploads it."""
 

@@ -52,7 +52,7 @@ def _of_most_evidence(point: Point, slopes: Mask, ridge: float, rows: int | None
         noise, moved = 1.0, theta - point.theta
         if rows is not None:
             loss = sums.loss + moved @ (sums.gradient + sums.hessian @ moved / 2)
-            noise = 2 * max(loss, 0) / max(rows - used - (~slopes).sum(), 1)
+            noise = 2 * max(float(loss), 0) / max(rows - used - int((~slopes).sum()), 1)
         size = max(float(theta[slopes] @ theta[slopes]), 1e-300)
         before, ridge = ridge, float(np.clip(noise * used / size, *_RANGE))
         if math.isclose(before, ridge, rel_tol=1e-3):

@@ -23,7 +23,7 @@ _MOST_SKIPPED = 20
 
 
 def study_sections(result: StudyResult) -> list[Section]:
-    validation = result.choice and result.choice.validation
+    validation = result.choice.validation if result.choice else None
     holds = validation_sections(find_target(result.target), validation)
     sections = [
         Section("Likely faults in the data", _faults(result)),

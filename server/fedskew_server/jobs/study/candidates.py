@@ -155,9 +155,9 @@ class Network(Candidate):
 
 def candidates_for(study: StudySpec, roster: Roster) -> list[Candidate]:
     """Those that suit the task, the simplest first."""
-    found = []
+    found: list[Candidate] = []
     for kind in (Regression, Trees, Network):
-        if kind.name not in (study.candidates or [kind.name]):
+        if study.candidates and kind.name not in study.candidates:
             continue
         candidate = kind(study, roster)
         try:

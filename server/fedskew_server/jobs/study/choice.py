@@ -1,6 +1,6 @@
 """The simplest candidate that is not clearly worse than the best."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from fedskew_common.base.text import in_words
@@ -9,6 +9,11 @@ from fedskew_common.task.scores import Score, Scores
 from fedskew_common.task.targets.base import Target
 from fedskew_server.jobs.scoring.result import Interval
 from fedskew_server.jobs.study.result import Tried
+
+_MATTERS = 0.005
+"""The least gap that counts, of a score that cannot pass 1."""
+_MATTERS_RELATIVE = 0.01
+"""Of any other, as a share of the best."""
 
 _BySite = Mapping[str, Scores]
 
@@ -38,18 +43,23 @@ def choose(target: Target, tried: list[Tried], others_failed: bool) -> Choice:
         return Choice(score, [], tried, None, tried[0], f"{why} left out to compare any.")
     means = [_mean(score, by_site, sites) for by_site in scored]
     best = max(range(len(tried)), key=lambda at: score.sign * means[at])
-    ranked = [
-        one.model_copy(
-            update={
-                "score": means[at],
-                "behind": None if at == best else lead(score, scored[best], scored[at], sites),
-            }
-        )
-        for at, one in enumerate(tried)
-    ]
-    chosen = next(one for one in ranked if not one.behind or one.behind.low <= 0)
+    # With many sites, even a gap that nobody would give up a simpler model for is significant.
+    margin = _MATTERS if score.high == 1 else _MATTERS_RELATIVE * abs(means[best])
+    ranked = []
+    for at, one in enumerate(tried):
+        behind = None if at == best else lead(score, scored[best], scored[at], sites)
+        worse = bool(behind and behind.low > 0 and behind.estimate >= margin)
+        found = {"score": means[at], "behind": behind, "clearly_worse": worse}
+        ranked.append(one.model_copy(update=found))
+    chosen = next(one for one in ranked if not one.clearly_worse)
     reason = _reason(score, ranked, chosen, ranked[best], others_failed)
     return Choice(score, sites, ranked, _baseline(target, score, scored[0], sites), chosen, reason)
+
+
+def margin_in_words(score: Score) -> str:
+    if score.high != 1:
+        return f"{_MATTERS_RELATIVE:.0%}"
+    return f"{100 * _MATTERS:g} points" if score.percent else f"{_MATTERS:g}"
 
 
 def lead(score: Score, one: _BySite, other: _BySite, sites: list[str]) -> Interval:
@@ -63,7 +73,7 @@ def lead(score: Score, one: _BySite, other: _BySite, sites: list[str]) -> Interv
     return Interval(estimate=estimate, low=estimate - reach, high=estimate + reach)
 
 
-def _shared(score: Score, scored: list[_BySite]) -> list[str]:
+def _shared(score: Score, scored: Sequence[_BySite]) -> list[str]:
     given = [{name for name, s in by_site.items() if score.of(s) is not None} for by_site in scored]
     return sorted(set.intersection(*given)) if given else []
 

@@ -3,6 +3,7 @@
 from fedskew_common.base.text import NOTHING, in_words
 from fedskew_common.task.scores import Score
 from fedskew_server.jobs.scoring.result import Interval
+from fedskew_server.jobs.study.choice import margin_in_words
 from fedskew_server.jobs.study.result import StudyResult, Tried, Worth
 from fedskew_server.jobs.train.result import TrainResult
 from fedskew_server.pages.blocks import Block, Section, Table, Text
@@ -24,7 +25,7 @@ def candidate_section(result: StudyResult) -> Section:
     title = "Which model"
     if not result.compared_at:
         return Section(title)
-    score = _score(result)
+    score = result.compared_by
     rows = [
         [
             _described(one),
@@ -46,8 +47,9 @@ def candidate_section(result: StudyResult) -> Section:
     blocks: list[Block] = [Table("The candidates, simplest first", header, rows, main=True)]
     if len(result.candidates) > 1:
         how += (
-            " The choice is the simplest one that is not clearly worse than the best, that is,"
-            " whose interval reaches 0."
+            " The choice is the simplest one that is not clearly worse than the best. One is"
+            f" clearly worse if it trails by {margin_in_words(score)} or more, and the whole"
+            " interval is above 0."
         )
     flattered = len(result.candidates) > 1 or result.recommend
     return Section(title, [*blocks, Text(how, "note"), *[Text(_FLATTERED)] * bool(flattered)])
@@ -57,7 +59,7 @@ def worth_section(result: StudyResult) -> Section:
     title = "Is it worth federating?"
     if not (worth := result.worth) or not result.choice:
         return Section(title)
-    score = _score(result)
+    score = result.compared_by
     rows = [
         [
             name,
@@ -118,10 +120,6 @@ def _worth_in_words(worth: Worth, score: Score) -> str:
     return " ".join(said)
 
 
-def _score(result: StudyResult) -> Score:
-    return next(score for score in result.score_kinds if score.name == result.score)
-
-
 def _described(tried: Tried) -> str:
     made, title = tried.result, tried.title.removeprefix("a ")
     if isinstance(made, TrainResult) and not made.trees:
@@ -132,7 +130,7 @@ def _described(tried: Tried) -> str:
 
 
 def _fate(tried: Tried) -> str:
-    return "clearly worse" if tried.behind and tried.behind.low > 0 else "less simple"
+    return "clearly worse" if tried.clearly_worse else "less simple"
 
 
 def _ends(interval: Interval) -> tuple[float, float, float]:

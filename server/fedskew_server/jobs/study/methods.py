@@ -3,6 +3,7 @@
 from fedskew_common.base.text import NOTHING, in_words
 from fedskew_server.jobs.command import command_for
 from fedskew_server.jobs.fit.result import FitResult
+from fedskew_server.jobs.study.choice import margin_in_words
 from fedskew_server.jobs.study.result import StudyResult, Tried
 from fedskew_server.jobs.train.blocks import strategy_label
 from fedskew_server.pages.blocks import Block, Section, Table, Text
@@ -88,8 +89,9 @@ def methods_section(result: StudyResult) -> Section:
         )
     if result.compared_at and result.candidates[1:]:
         said.append(
-            "The simplest candidate was chosen whose paired difference from the best had a 95%"
-            " interval that reached 0, by the jackknife over sites."
+            f"The simplest candidate was chosen whose {result.compared_by.title} trailed the best"
+            f" by under {margin_in_words(result.compared_by)}, or by a paired difference whose 95%"
+            " interval, by the jackknife over sites, reached 0."
         )
     if chosen:
         rows = "all rows" if isinstance(chosen.result, FitResult) else "the training rows"

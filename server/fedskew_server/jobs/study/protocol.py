@@ -21,6 +21,7 @@ from fedskew_server.jobs.measure.spec import MeasureSpec
 from fedskew_server.jobs.protocol import Assignment, Event, Outcome, Steps, enrolled, relayed
 from fedskew_server.jobs.recommend.protocol import race
 from fedskew_server.jobs.recommend.result import RecommendResult
+from fedskew_server.jobs.result import Member
 from fedskew_server.jobs.study.candidates import (
     Candidate,
     Network,
@@ -112,15 +113,15 @@ class _Study:
             candidate = next(c for c in self._candidates if c.name == chosen.name)
             worth = yield from worth_federating(journal, candidate, chosen, choice.score)
         parts = [part for part in (explained, measured, *(one.result for one in tried)) if part]
-        clients = {name: member for part in parts for name, member in part.clients.items()}
-        clients = dict(sorted((self._roster.members() | clients).items()))
+        clients = {name: Member(**own) for name, own in self._roster.members().items()}
+        clients |= {name: member for part in parts for name, member in part.clients.items()}
         made = chosen.result if chosen else None
         result = StudyResult(
             job=job,
             model=made.model if made else "none",
             target=task.target,
             label=task.label,
-            clients=clients,
+            clients=dict(sorted(clients.items())),
             missing=made.missing if made else [],
             missing_reasons={},
             warnings=self._roster.warnings,

@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+from fedskew_common.task.scores import Score
 from fedskew_server.jobs.explain.result import ExplainResult
 from fedskew_server.jobs.fit.result import FitResult
 from fedskew_server.jobs.measure.result import MeasureResult
@@ -23,7 +24,8 @@ class Tried(Report):
     score: float | None = None
     """Its mean by rows, over the left-out sites that scored every candidate."""
     behind: Interval | None = None
-    """How far it trails the best. It is clearly worse if `low` is above 0."""
+    """How far it trails the best."""
+    clearly_worse: bool = False
     result: FitResult | TrainResult
     """Of the job that made it on all sites, but for its validation."""
 
@@ -92,6 +94,10 @@ class StudyResult(Result):
     """The flags that say where the sites are. The command fills this and `out` in."""
     out: str = "study"
     settings: StudySpec
+
+    @property
+    def compared_by(self) -> Score:
+        return next(score for score in self.score_kinds if score.name == self.score)
 
     @property
     def choice(self) -> Tried | None:

@@ -21,6 +21,7 @@ class StudySpec(PositiveSpec):
     purpose = "Compare the sites, choose and validate a model, and write one report."
     main = ("positive", "candidates")
     least_clients = 2
+    resumes_locally = True
 
     kind: Literal["study"] = "study"
     candidates: Annotated[
