@@ -83,6 +83,8 @@ class LocalFederation(Coordinator):
             stack.callback(pool.stop)  # Before the server, which they would try to reach again.
             super().__init__(server.url, server.token)
             stack.callback(self._http.close)
+            for earlier in server.core.members.all():  # Their keys went with their workers.
+                self.revoke(earlier.name)
             placements = [
                 Placement(
                     kit=self.invite(name).model_copy(update={"task": task and task.at(name)}),
