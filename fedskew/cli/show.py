@@ -44,10 +44,7 @@ def paragraph(text: str, style: str | None = None) -> None:
 
 def show_table(table: Table, most: int | None = None) -> None:
     """Only a table of numbers is cut to `most` rows and columns. One of words is always whole."""
-    numeric = [
-        any(isinstance(row[at], int | float) for row in table.rows)
-        for at in range(len(table.header))
-    ]
+    numeric = table.numeric_columns()
     most = most if any(numeric) else None
     width = most and most + 1
     drawn = rich.Table(box=None, pad_edge=False, header_style="bold")

@@ -59,6 +59,7 @@ def test_an_old_client_and_an_old_caller_work_with_a_new_server(
         clients.start_all({name: shards[name] for name in others})
         trained = assert_as_if_all_were_new(coordinator, shards, tmp_path)
         assert f"{old} must upgrade to 0.2.0" in trained["baseline"]["note"]
+        coordinator.train(rounds=1, name="A name must not spoil the old caller's list")
         code = (
             f"import fedskew; c = fedskew.Coordinator({server.url!r}, {server.token!r});"
             "print(c.train(rounds=1).accuracy, c.measure(min_steps=5).dataskew, len(c.jobs()))"
@@ -67,7 +68,7 @@ def test_an_old_client_and_an_old_caller_work_with_a_new_server(
         for newer in ({"epsilon": 3}, {"secure": True}):
             with pytest.raises(JobError, match=rf"{old}: its fedskew is too old.*to 0\.2\.0"):
                 coordinator.train(min_clients=3, **newer)
-    assert (float(printed.split()[0]) > 0.5, int(printed.split()[2])) == (True, 5)
+    assert (float(printed.split()[0]) > 0.5, int(printed.split()[2])) == (True, 6)
 
 
 def test_an_old_client_that_comes_back_with_other_classes_is_left_out(

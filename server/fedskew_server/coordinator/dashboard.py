@@ -20,7 +20,7 @@ from fedskew_server.pages.blocks import Text
 from fedskew_server.pages.federation import client_section, overview
 from fedskew_server.pages.jobs import job_sections, main_table, read_result, subtitle
 from fedskew_server.pages.spreadsheet import csv_text
-from fedskew_server.store.records import running_first
+from fedskew_server.store.records import Job, running_first
 
 _JOBS_A_PAGE = 20
 _MEASUREMENTS_SHOWN = 100
@@ -100,7 +100,7 @@ def show_job(request: Request, job_id: str, core: Server) -> Response:
         live=not job.ended,
         job=job,
         models=(result or {}).get("models", {}),
-        next_step=_next_step(result) if result else None,
+        next_step=_next_step(result) if result else _second_try(job),
     )
 
 
@@ -110,9 +110,18 @@ def _next_step(stored: dict[str, Any]) -> tuple[str, str] | None:
     if not (suggested := kind.next_job(result)):
         return None
     words, settings = suggested
+    # The name is this job's, and would mislabel the next.
+    return words, _form_link(settings | {"name": None})
+
+
+def _second_try(job: Job) -> tuple[str, str] | None:
+    """Resuming cannot mend a job whose settings were wrong."""
+    return ("Change its settings", _form_link(job.spec.model_dump())) if job.ended else None
+
+
+def _form_link(settings: dict[str, Any]) -> str:
     values = {key: forms.as_typed(value) for key, value in settings.items()}
-    values.pop("name", None)  # It is this job's, and would mislabel the next.
-    return words, f"/new/{values.pop('kind')}?{urlencode(values)}"
+    return f"/new/{values.pop('kind')}?{urlencode(values)}"
 
 
 @router.post("/jobs/{job_id}/{action}", dependencies=[Depends(posted)])
@@ -125,7 +134,7 @@ def change_job(job_id: str, action: Literal["cancel", "resume"], core: Server) -
 def export_job(job_id: str, core: Server) -> Response:
     table = main_table(core.store.result(job_id))
     headers = api.attachment(f"fedskew-{job_id}.csv")
-    return Response(csv_text([table.header, *table.rows]), headers=headers, media_type="text/csv")
+    return Response(csv_text(table.for_spreadsheet()), headers=headers, media_type="text/csv")
 
 
 @router.get("/compare")

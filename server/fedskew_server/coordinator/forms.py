@@ -7,6 +7,7 @@ from typing import Any, Literal, get_args, get_origin
 from pydantic import ValidationError
 
 from fedskew_common.base.errors import InputError
+from fedskew_common.base.names import join_names
 from fedskew_common.base.problems import by_key, in_one_line
 from fedskew_server.jobs.kind import JobKind
 from fedskew_server.jobs.spec import JobSpec, default_of, described, parse_params, takes_pairs
@@ -64,6 +65,8 @@ def read_form(kind: JobKind, values: Mapping[str, str]) -> JobSpec | dict[str, s
 def as_typed(value: Any) -> str:
     if isinstance(value, dict):
         return "\n".join(f"{key}={item}" for key, item in value.items())
+    if isinstance(value, list):
+        return join_names(map(str, value))
     if isinstance(value, bool):
         return "yes" if value else "no"
     return "" if value is None else str(value)

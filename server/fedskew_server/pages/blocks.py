@@ -12,6 +12,9 @@ COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#0
 _DASHES = ["solid", "dash", "dot", "dashdot"]
 _SYMBOLS = ["circle", "square", "diamond", "triangle-up", "x"]
 
+NO_VALUE = "#c4c8ce"
+"""Shows through a heat map's gaps. No scale has a grey."""
+
 MOST_LABELS = 40
 """Beyond this many clients, an axis leaves their names to hovering and to the table."""
 
@@ -46,6 +49,15 @@ class Table:
     """The result's one table: a spreadsheet gets it, and a terminal shows it for its figure."""
     whole: bool = False
     """A terminal shows every row, however many."""
+    exact: Sequence[Sequence[Any]] | None = None
+    """Where cells spell numbers out, the header and rows that a spreadsheet gets instead."""
+
+    def for_spreadsheet(self) -> Sequence[Sequence[Any]]:
+        return self.exact or [self.header, *self.rows]
+
+    def numeric_columns(self) -> list[bool]:
+        columns = range(len(self.header))
+        return [any(isinstance(row[at], int | float) for row in self.rows) for at in columns]
 
     def cell(self, value: str | float | None) -> str:
         if isinstance(value, str):

@@ -20,6 +20,7 @@ def forest_plot(
     *,
     no_effect: float | None = None,
     ratios: bool = False,
+    percent: bool = False,
     note: str = "",
     overall: Mapping[str, Interval] = {},
 ) -> Figure:
@@ -46,7 +47,7 @@ def forest_plot(
     )
     rule = {"type": "line", "yref": "paper", "y0": 0, "y1": 1, "line": {"width": 1, "dash": "dot"}}
     ends = [end for row in (*rows.values(), *overall.values()) for end in row]
-    scale = _log_scale([*ends, no_effect or 1]) if ratios else {"type": "linear"}
+    scale = _log_scale([*ends, no_effect or 1]) if ratios else {"tickformat": ".1~%" * percent}
     layout = {
         "xaxis": axis(plain(x_title), zeroline=False, **scale),
         "yaxis": y_axis,

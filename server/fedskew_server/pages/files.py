@@ -24,7 +24,7 @@ def section_files(sections: Sequence[Section]) -> dict[str, str]:
             continue
         slug = _free_slug(table.title, taken)
         taken.add(slug)
-        files[f"tables/{slug}.csv"] = csv_text([table.header, *table.rows])
+        files[f"tables/{slug}.csv"] = csv_text(table.for_spreadsheet())
         if isinstance(block, Figure):
             files[f"figures/{slug}.svg"] = figure_svg(block)
     return files

@@ -6,11 +6,12 @@ from typing import Any
 
 from fedskew_common.base.text import in_words
 from fedskew_common.queries.models import NO_ORIGIN
+from fedskew_server.federation.roster import NO_MODEL
 from fedskew_server.jobs.kind import JobKind
 from fedskew_server.jobs.registry import find_kind
 from fedskew_server.jobs.result import Result
 from fedskew_server.jobs.spec import JobSpec
-from fedskew_server.pages.blocks import Block, Section, Table, Text, tables_in
+from fedskew_server.pages.blocks import Block, Figure, Section, Table, Text, tables_in
 from fedskew_server.store.records import Job, JobEvent
 
 
@@ -39,15 +40,21 @@ def result_sections(stored: Mapping[str, Any]) -> list[Section]:
     kind, result = read_result(stored)
     sections = kind.sections(result)
     warnings = [Text(warning, "warning") for warning in result.warnings]
-    sections[0].blocks.extend(block for block in warnings if block not in sections[0].blocks)
-    facts = {"job": result.job} | ({"outcome": result.label} if result.label else {})
-    facts |= {"model built": result.model, **result.versions}
+    first = sections[0].blocks
+    above = next((n for n, b in enumerate(first) if isinstance(b, Figure | Table)), len(first))
+    first[above:above] = [block for block in warnings if block not in first]
+    model = None if result.model == NO_MODEL else result.model
+    facts = {"job": result.job, "outcome": result.label, "model built": model, **result.versions}
     if sha256 := stored.get("model_sha256"):
         facts["model_sha256"] = sha256
-    clients = [[name, c.train_rows, c.test_rows, c.device] for name, c in result.clients.items()]
+    clients = [
+        # A site that has not loaded torch has not chosen a device.
+        [name, c.train_rows, c.test_rows, None if c.device == "auto" else c.device]
+        for name, c in result.clients.items()
+    ]
     repeating: list[Block] = [
         *_settings(stored["settings"]),
-        Table("Job and versions", ["What", "Value"], list(facts.items())),
+        Table("Job and versions", ["What", "Value"], [fact for fact in facts.items() if fact[1]]),
         Table("Who took part", ["Client", "Training rows", "Test rows", "Device"], clients),
     ]
     title = f"To repeat this {kind.spec.title.lower()}"
@@ -68,7 +75,9 @@ def _progress_sections(job: Job, events: Sequence[JobEvent]) -> list[Section]:
 
 
 def _state(job: Job, events: Sequence[JobEvent]) -> list[Block]:
-    resume = Text("Resume it to go on from its last checkpoint, or start another job.")
+    resume = Text(
+        "Resume it to go on from its last checkpoint, or change its settings and start anew."
+    )
     if job.state == "failed":
         return [Text(job.error or "It failed.", "error"), resume]
     if job.state == "cancelled":

@@ -15,12 +15,17 @@ from fedskew_server.pages.blocks import Section
 from fedskew_server.pages.federation import moment
 
 _HERE = Path(__file__).parent
-_COMMAND = re.compile(r"`(fedskew [\w .-]*)`")
+_COMMAND = re.compile(r"`((?:fedskew |[a-z]+ --)[\w .-]*)`|(?<![\w`-])(--[a-z][a-z-]*[a-z]\b)")
 
 
 def assets() -> dict[str, Path]:
     plotly = Path(str(files("plotly") / "package_data" / "plotly.min.js"))
     return {path.name: path for path in (*(_HERE / "static").iterdir(), plotly)}
+
+
+def _around_commands(text: str) -> list[str]:
+    """Plain text, and commands or flags, in turns."""
+    return [piece for piece in _COMMAND.split(text) if piece is not None]
 
 
 @functools.cache
@@ -32,7 +37,7 @@ def _templates() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.filters |= {"around_commands": _COMMAND.split, "moment": moment}
+    templates.filters |= {"around_commands": _around_commands, "moment": moment}
     templates.globals |= {"version": __version__, "job_kinds": job_specs}
     return templates
 

@@ -128,14 +128,21 @@ def _excerpt(result: ExplainResult) -> list[Block]:
 
 
 def _distributions(result: ExplainResult) -> list[Block]:
+    def standing_out(name: str) -> list[str]:
+        return [site for f in result.findings if f.column == name for site in f.clients]
+
     figures: list[Block] = []
+    sites = list(result.clients)
     for name in dict.fromkeys([*(f.column for f in result.findings), *result.columns]):
         if histogram := (column := result.columns[name]).histogram:
-            first = [site for f in result.findings if f.column == name for site in f.clients]
             by_level = column.categories or len(histogram.labels) < 4
             figures.append(
-                stacked(name, histogram) if by_level else overlay(name, histogram, first)
+                stacked(name, histogram)
+                if by_level
+                else overlay(name, histogram, sites, standing_out(name))
             )
     if result.survival:
-        figures.insert(0, survival_curves(result.survival, list(result.columns)[-1]))
+        time = list(result.columns)[-1]
+        first = [*standing_out(result.label or time), *standing_out(time)]
+        figures.insert(0, survival_curves(result.survival, time, sites, first))
     return figures

@@ -1,7 +1,7 @@
 """A regression as blocks, and as a table for a spreadsheet."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from fedskew_common.base.text import NOTHING, listed, significant
 from fedskew_common.stats.regression.families import FAMILIES
@@ -60,11 +60,25 @@ def _table(
     ratio = FAMILIES[result.model].ratio if main else None
     header = [first, "Estimate", "Standard error", "95% from", "95% to", "p"]
     header += [ratio.capitalize(), "Ratio from", "Ratio to"] if ratio else []
-    rows: list[list[str | float | None]] = [
-        [term, c.estimate, c.se, c.low, c.high, _p(c.p_value), c.ratio, c.ratio_low, c.ratio_high]
-        for term, c in found.items()
-    ]
-    return Table(title, header, [row[: len(header)] for row in rows], main=main, whole=main)
+
+    def rows(p: Callable[[float], str | float]) -> list[list[str | float | None]]:
+        whole: list[list[str | float | None]] = [
+            [
+                term,
+                c.estimate,
+                c.se,
+                c.low,
+                c.high,
+                p(c.p_value),
+                c.ratio,
+                c.ratio_low,
+                c.ratio_high,
+            ]
+            for term, c in found.items()
+        ]
+        return [row[: len(header)] for row in whole]
+
+    return Table(title, header, rows(_p), main=main, whole=main, exact=[header, *rows(float)])
 
 
 def _p(value: float) -> str:

@@ -1,6 +1,7 @@
 """A measurement: the verdict first, then the evidence for it."""
 
 import math
+import statistics
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,6 +13,7 @@ from fedskew_server.jobs.measure.result import MeasureResult
 from fedskew_server.pages.blocks import (
     COLOURS,
     MOST_LABELS,
+    NO_VALUE,
     TALLEST,
     Block,
     Facts,
@@ -73,8 +75,10 @@ def traveling(timeline: Timeline) -> list[Section]:
 def _scale(result: MeasureResult) -> Figure:
     """On a square-root axis, which has room for both 0.02 and 10, and for 0."""
     low, high = result.interval
-    top = max(10 if result.accuracy else 2, *result.by_origin.values(), high)
-    ticks = [tick for tick in (0, 0.1, 0.5, 1, 2, 5, 10, 20, 50, 100, 500) if tick <= top]
+    largest = max(*result.by_origin.values(), high, result.noise_floor or 0)
+    roomy = max(1.5 * PAPER_HIGH if result.accuracy else 1, 1.2 * largest)
+    top = max(min(roomy, len(result.clients)), largest)  # Dataskew cannot pass their number.
+    ticks = [tick for tick in (0, 0.1, 0.5, 1, 2, 3, 5, 10, 20, 50, 100, 500) if tick <= top]
 
     def marks(row: str, values: Mapping[str, float], **marker: Any) -> dict[str, Any]:
         return {
@@ -111,7 +115,7 @@ def _scale(result: MeasureResult) -> Figure:
             "label": {"text": name, "textposition": "top center", "font": {"size": 11}},
         }
         for n, (name, (start, end)) in enumerate(bands.items())
-        if result.accuracy  # The paper's bands hold for no other score.
+        if result.accuracy and start < top  # The paper's bands hold for no other score.
     ]
     x_axis = axis(
         "Dataskew (square-root scale)",
@@ -122,6 +126,7 @@ def _scale(result: MeasureResult) -> Figure:
         showgrid=False,
     )
     y_axis = {"automargin": True, "type": "category", "range": [-0.5, len(floor) + 1.9]}
+    y_axis["ticklabelstandoff"] = 8
     values = {"Median": result.dataskew, **interval, **floor}
     rows = [*values.items(), *((f"Origin {name}", v) for name, v in result.by_origin.items())]
     return Figure(
@@ -138,9 +143,13 @@ def heat_map(
     groups: list[list[str]],
     outliers: list[str],
 ) -> Figure:
-    """Ordered by group, with outliers last and starred."""
+    """Ordered by group, with outliers last and starred. Too many to name are ordered by score."""
     blocks = sorted(groups, key=lambda group: group[0] in outliers)
     blocks = blocks or [sorted({client for row in scores.values() for client in row})]
+    if crowded := sum(map(len, blocks)) > MOST_LABELS:
+        blocks = [
+            sorted(block, key=lambda c: -score.sign * _mean_at(c, scores)) for block in blocks
+        ]
     clients = [client for block in blocks for client in block]
     origins = sorted(scores, key=lambda o: clients.index(o) if o in clients else len(clients))
     cells = [[scores[origin].get(client) for client in clients] for origin in origins]
@@ -173,7 +182,12 @@ def heat_map(
         "line": {"color": "white", "width": 3},
     }
     layout = {
-        "xaxis": axis(f"Scored at ({len(clients)} clients)", tickangle=30, **names(clients)),
+        "xaxis": axis(
+            f"Scored at ({len(clients)} clients)",
+            tickangle=30 if len(clients) > 6 else "auto",
+            **names(clients),
+        ),
+        "plot_bgcolor": NO_VALUE,
         "yaxis": axis("Trained at (origin)", autorange="reversed", **names(origins)),
         "shapes": [line | {"x0": edge, "x1": edge} for edge in edges],
         "height": min(110 + names_room // 2 + max(30 * len(origins), 180), TALLEST),
@@ -183,9 +197,16 @@ def heat_map(
     note += " White lines part the groups." * bool(edges) + " A star marks an outlier." * bool(
         outliers
     )
+    note += " The clients where models do best come first." * crowded
+    note += " Grey is no score." * any(None in row for row in cells)
     title = f"{score.heading} of each origin's model at each client"
     table = Table(title, ["Origin", *clients], rows, ".0%" if score.percent else None, main=True)
-    return Figure(table, [trace], layout, note, 150 + names_room + min(44 * len(clients), 460))
+    width = 0 if crowded else 150 + names_room + min(44 * len(clients), 460)
+    return Figure(table, [trace], layout, note, width)
+
+
+def _mean_at(client: str, scores: Mapping[str, Mapping[str, float]]) -> float:
+    return statistics.fmean([row[client] for row in scores.values() if client in row] or [0])
 
 
 def _groups(result: MeasureResult) -> list[Block]:

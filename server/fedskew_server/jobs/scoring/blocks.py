@@ -17,6 +17,7 @@ from fedskew_server.pages.charts import forest_plot
 
 _DIAGONAL = {"type": "line", "x0": 0, "y0": 0, "x1": 1, "y1": 1, "line": {"dash": "dot"}}
 _SIDE_BY_SIDE = 3
+_EXACT = ("Value", "95% interval, from", "95% interval, to")
 
 
 def shown(score: Score, interval: Interval | None) -> str:
@@ -45,11 +46,22 @@ def scoring_sections(
         return [Section("Scores", [*notes])] if notes else []
     scores = [s for s in (*target.scores, *target.detail_scores) if s.of(result) is not None]
     rows = [[heading_of(score, result, spec), overall(score, result)] for score in scores]
-    blocks: list[Block] = [Table("Over all clients", ["Score", "Value (95% interval)"], rows)]
+    exact: list[list[object]] = [["Score", *_EXACT]]
+    exact += [
+        [heading_of(s, result, spec), s.of(result), *_ends(result.intervals.get(s.name))]
+        for s in scores
+    ]
+    blocks: list[Block] = [
+        Table("Over all clients", ["Score", "Value (95% interval)"], rows, exact=exact)
+    ]
     if curves := result.curves:
         blocks += [*_about_risks(result, curves), *_roc(curves), _calibration(curves)]
     blocks += [*_breakdown(scores, result, spec), *_by_client(leading, result), *notes]
     return [Section("Scores", blocks)]
+
+
+def _ends(interval: Interval | None) -> tuple[float | None, float | None]:
+    return (interval.low, interval.high) if interval else (None, None)
 
 
 def heading_of(score: Score, result: Scoring, spec: ScoringSpec) -> str:
@@ -99,8 +111,8 @@ def _off_at_sites(result: Scoring) -> str:
     return f" Site by site, its risks are clearly {'; and '.join(said)}."
 
 
-def _square(x_title: str, y_title: str) -> dict[str, object]:
-    scale = {"range": [0, 1], "constrain": "domain", "tickformat": ".0%"}
+def _square(x_title: str, y_title: str, top: float = 1) -> dict[str, object]:
+    scale = {"range": [0, top], "constrain": "domain", "tickformat": ".0%", "dtick": top / 5}
     y_axis = axis(y_title, **scale, scaleanchor="x")
     return {"xaxis": axis(x_title, **scale), "yaxis": y_axis, "shapes": [_DIAGONAL], "height": 380}
 
@@ -111,7 +123,9 @@ def _roc(curves: Curves) -> list[Block]:
     header, (x, y) = ["1 - specificity", "Sensitivity"], zip(*curves.roc, strict=True)
     trace = {"type": "scatter", "mode": "lines", "x": x, "y": y, "line": {"color": COLOURS[0]}}
     note = "Each point is one threshold. A model that knows nothing lies on the dotted line."
-    return [Figure(Table("ROC curve", header, curves.roc), [trace], _square(*header), note)]
+    return [
+        Figure(Table("ROC curve", header, curves.roc), [trace], _square(header[0], header[1]), note)
+    ]
 
 
 def _calibration(curves: Curves) -> Figure:
@@ -135,7 +149,10 @@ def _calibration(curves: Curves) -> Figure:
         for group, share in zip(curves.calibration, observed, strict=True)
     ]
     note = "Rows are grouped by their predicted risk. Risks that are right lie on the dotted line."
-    return Figure(Table("Calibration curve", header, rows), [trace], _square(*header[:2]), note)
+    highest = max([0, *expected, *(share.high for share in observed)])
+    top = next((top for top in (0.1, 0.25, 0.5) if highest <= top), 1)  # Of a rare outcome.
+    layout = _square(header[0], header[1], top)
+    return Figure(Table("Calibration curve", header, rows), [trace], layout, note)
 
 
 def _breakdown(scores: list[Score], result: Scoring, spec: ScoringSpec) -> list[Table]:
@@ -149,7 +166,15 @@ def _breakdown(scores: list[Score], result: Scoring, spec: ScoringSpec) -> list[
             [heading_of(s, result, spec), *(shown(s, part.intervals.get(s.name)) for part in parts)]
             for s in given
         ]
-        tables.append(Table(f"By {spec.by}, with 95% intervals", ["Score", *names], rows))
+        exact: list[list[object]] = [[spec.by, "Rows", "Score", *_EXACT]]
+        exact += [
+            [name, part.rows, heading_of(s, result, spec), found.estimate, *_ends(found)]
+            for name, part in zip(names, parts, strict=True)
+            for s in given
+            if (found := part.intervals.get(s.name))
+        ]
+        title = f"By {spec.by}, with 95% intervals"
+        tables.append(Table(title, ["Score", *names], rows, exact=exact))
     return tables
 
 
@@ -160,5 +185,7 @@ def _by_client(score: Score, result: Scoring) -> list[Block]:
         if (found := intervals.get(score.name))
     }
     title = f"{score.heading} of each client, with its 95% interval"
-    chart = forest_plot(title, "Client", score.heading, rows, no_effect=score.chance)
+    chart = forest_plot(
+        title, "Client", score.heading, rows, no_effect=score.chance, percent=score.percent
+    )
     return [chart] if len(rows) > 1 else []

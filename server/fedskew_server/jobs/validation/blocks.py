@@ -1,5 +1,7 @@
 """A validation as blocks, and as a table for a spreadsheet."""
 
+from operator import attrgetter
+
 from fedskew_common.base.text import NOTHING
 from fedskew_common.task.scores import Score
 from fedskew_common.task.targets.base import Target
@@ -10,6 +12,15 @@ from fedskew_server.pages.charts import forest_plot
 from fedskew_server.pages.spreadsheet import csv_text
 
 _IDEAL = {INTERCEPT.name: 0, SLOPE.name: 1}
+_POOLED_COLUMNS = {
+    "sites": "Sites",
+    "estimate": "Mean",
+    "low": "95% interval, from",
+    "high": "95% interval, to",
+    "new_low": "At a new site, from",
+    "new_high": "At a new site, to",
+    "i_squared": "I squared",
+}
 
 
 def validation_sections(target: type[Target], validation: Validation | None) -> list[Section]:
@@ -29,7 +40,11 @@ def validation_sections(target: type[Target], validation: Validation | None) -> 
     if pooled := [score for score in scores if score.name in summary.scores]:
         header = ["Score", "Sites", "Mean (95% interval)", "At a new site (95%)", "I squared"]
         means = [_pooled_row(score, summary.scores[score.name]) for score in pooled]
-        blocks.append(Table("Over the sites, by random effects", header, means))
+        exact = [
+            ["Score", *_POOLED_COLUMNS.values()],
+            *([s.heading, *attrgetter(*_POOLED_COLUMNS)(summary.scores[s.name])] for s in pooled),
+        ]
+        blocks.append(Table("Over the sites, by random effects", header, means, exact=exact))
     blocks += [_plot(s, validation) for s in pooled if s.name in (summary.ranking, *_IDEAL)]
     blocks += [Text(note, "note") for note in (*_explained(validation), *validation.notes)]
     return [Section("Will it hold at a new site?", blocks)]
@@ -78,7 +93,15 @@ def _plot(score: Score, validation: Validation) -> Figure:
         overall["A new site"] = pooled.estimate, pooled.new_low, pooled.new_high
     title, ideal = f"{score.heading} at each site that was left out", _IDEAL.get(score.name)
     rule = score.chance if ideal is None else ideal
-    return forest_plot(title, "Left out", score.heading, rows, no_effect=rule, overall=overall)
+    return forest_plot(
+        title,
+        "Left out",
+        score.heading,
+        rows,
+        no_effect=rule,
+        percent=score.percent,
+        overall=overall,
+    )
 
 
 def _explained(validation: Validation) -> list[str]:

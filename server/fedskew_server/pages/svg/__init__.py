@@ -54,7 +54,7 @@ def _canvas(figure: Figure) -> Canvas:
     canvas.suptitle("\n".join(title), x=0.01, ha="left", size=10.5, weight="bold")
     if note:
         canvas.supxlabel("\n".join(note), x=0.01, ha="left", size=8, color="#566070")
-    axes = canvas.add_subplot()
+    axes = canvas.add_subplot(facecolor=layout.get("plot_bgcolor", "white"))
     x, y = (Scale(axes, name, layout.get(f"{name}axis", {}), figure.traces) for name in "xy")
     drawn = draw_traces(axes, x, y, figure)
     for shape in layout.get("shapes", []):

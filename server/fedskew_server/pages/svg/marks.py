@@ -26,7 +26,8 @@ def draw_traces(axes: Axes, x: Scale, y: Scale, figure: Figure) -> list[Any]:
     for trace in figure.traces:
         if trace["type"] == "bar":
             stacked = figure.layout.get("barmode") == "stack"
-            drawn.append(_bars(axes, x, y, trace, stacks if stacked else {}))
+            width = 1 - figure.layout.get("bargap", 0.2)
+            drawn.append(_bars(axes, x, y, trace, width, stacks if stacked else {}))
         else:
             drawn.append(
                 {"scatter": _scatter, "heatmap": _heat_map}[trace["type"]](axes, x, y, trace)
@@ -86,14 +87,16 @@ def _scatter(axes: Axes, x: Scale, y: Scale, trace: Trace) -> Any:
     )[0]
 
 
-def _bars(axes: Axes, x: Scale, y: Scale, trace: Trace, stacks: dict[float, float]) -> Any:
+def _bars(
+    axes: Axes, x: Scale, y: Scale, trace: Trace, width: float, stacks: dict[float, float]
+) -> Any:
     """`stacks` is how high the bars at each place reach so far."""
     places, sizes, draw = x.places(trace["x"]), y.places(trace["y"]), axes.bar
     if trace.get("orientation") == "h":
         places, sizes, draw = sizes, places, axes.barh  # type: ignore[assignment]
     starts = [stacks.get(place, 0) for place in places]
     stacks.update(zip(places, np.add(starts, np.nan_to_num(sizes)), strict=True))
-    bars = draw(places, sizes, 0.8, starts, color=trace["marker"]["color"])
+    bars = draw(places, sizes, width, starts, color=trace["marker"]["color"])
     if "text" in trace:
         axes.bar_label(bars, list(map(label, trace["text"])), padding=3)
     return bars
