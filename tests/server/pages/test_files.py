@@ -61,6 +61,19 @@ def test_ratios_lie_on_a_log_axis_beside_their_names():
     assert one - half == pytest.approx(double - one)
 
 
+@pytest.mark.filterwarnings("error")
+def test_figures_with_nothing_or_too_much_to_show_are_still_drawn():
+    long = {f"{'long name ' * 20}{n}": (1.0, 1e-200, 1e200) for n in range(3)}
+    figures = [
+        by_round("No scores", "Loss", {"Loss": [None, None]}),
+        by_round("Long names", "Loss", {name: [1.0] for name in long}),
+        forest_plot("No rows", "Term", "Ratio", {}, ratios=True),
+        forest_plot("Separation", "Term", "Ratio", long, no_effect=1, ratios=True),
+    ]
+    for figure in figures:
+        assert figure.table.title in texts(figure_svg(figure))
+
+
 def test_times_are_spaced_as_times():
     points = {"2026-01-01 00:00:00": 1.0, "2026-01-02 00:00:00": 2.0, "2026-01-05 00:00:00": 1.0}
     svg = figure_svg(line_chart("Skew", "Time", "Skew", {"a": points}, x_axis={"type": "date"}))

@@ -1,11 +1,13 @@
 """An explanation: likely faults first, then differences, and then the figures behind them."""
 
 from collections import Counter
+from dataclasses import replace
 
+from fedskew_common.base.text import in_words
 from fedskew_server.jobs.explain.figures import forest, overlay, site_map, stacked, survival_curves
 from fedskew_server.jobs.explain.result import ExplainResult, Finding
 from fedskew_server.jobs.explain.tables import ESTIMATES, LEGEND, findings_table, table_one
-from fedskew_server.pages.blocks import Block, Section, Text
+from fedskew_server.pages.blocks import Block, Section, Table, Text
 
 _MOST_FAULTS = 8
 _MOST_DIFFERENCES = 8
@@ -62,7 +64,7 @@ def explanation_sections(result: ExplainResult) -> list[Section]:
         Section("Distributions", _distributions(result), detail=True),
         Section("Effects by site", list(forests), detail=True),
         Section("Table 1", [table_one(result), Text(LEGEND, "note")], detail=True),
-        Section("All findings", [findings_table(result)] * bool(result.findings), detail=True),
+        Section("All findings", [_all_findings(result)] * bool(result.findings), detail=True),
     ]
     return [section for section in sections if section.blocks]
 
@@ -111,6 +113,17 @@ def _listed(title: str, findings: list[Finding], most: int, after: list[Block]) 
 
 def _more(count: int, where: str) -> list[Block]:
     return [Text(f"{where} {count} more.", "note")] if count > 0 else []
+
+
+def _all_findings(result: ExplainResult) -> Table:
+    """A finding may be of a hundred sites, which only a spreadsheet has room to name."""
+    table = findings_table(result)
+    at = table.header.index("Sites")
+    rows = [
+        [*row[:at], in_words(finding.clients) if finding.clients else "", *row[at + 1 :]]
+        for row, finding in zip(table.rows, result.findings, strict=True)
+    ]
+    return replace(table, rows=rows, exact=table.for_spreadsheet())
 
 
 def _by_findings(result: ExplainResult) -> list[str]:

@@ -106,7 +106,8 @@ def overlay(name: str, histogram: Histogram, sites: list[str], first: list[str])
     bins = list(map(plain, histogram.labels))
     points = {site: (bins, shares) for site, shares in histogram.by_client.items()}
     layout = {"xaxis": axis(plain(name), type="category", tickangle=40), "height": 380}
-    return _shares(name, histogram, _site_lines(points, sites, first), layout)
+    figure = _shares(name, histogram, _site_lines(points, sites, first), layout)
+    return replace(figure, min_width=100 + 32 * len(bins))
 
 
 def stacked(name: str, histogram: Histogram) -> Figure:

@@ -201,7 +201,7 @@ def heat_map(
     note += " Grey is no score." * any(None in row for row in cells)
     title = f"{score.heading} of each origin's model at each client"
     table = Table(title, ["Origin", *clients], rows, ".0%" if score.percent else None, main=True)
-    width = 0 if crowded else 150 + names_room + min(44 * len(clients), 460)
+    width = 0 if crowded else 110 + names_room + min(40 * len(clients), 500)
     return Figure(table, [trace], layout, note, width)
 
 
