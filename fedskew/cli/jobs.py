@@ -120,6 +120,7 @@ def run_job(spec: JobSpec, options: dict[str, Any], weights: str | None = None) 
             )
         job = next(iter(coordinator.jobs(1)), None) if state else None
         if job and job.state != "done":
+            stderr.print("Going on with the job that was stopped. Its steps so far come first.")
             job = coordinator.resume(job.id)
         finish(coordinator, job or coordinator.submit(spec), out, options["as_json"], where)
     if state:

@@ -1,11 +1,13 @@
 """An explanation: likely faults first, then differences, and then the figures behind them."""
 
 from collections import Counter
+from dataclasses import replace
 
+from fedskew_common.base.text import in_words
 from fedskew_server.jobs.explain.figures import forest, overlay, site_map, stacked, survival_curves
 from fedskew_server.jobs.explain.result import ExplainResult, Finding
 from fedskew_server.jobs.explain.tables import ESTIMATES, LEGEND, findings_table, table_one
-from fedskew_server.pages.blocks import Block, Section, Text
+from fedskew_server.pages.blocks import Block, Section, Table, Text
 
 _MOST_FAULTS = 8
 _MOST_DIFFERENCES = 8
@@ -55,7 +57,7 @@ def explanation_sections(result: ExplainResult) -> list[Section]:
         Section("Distributions", _distributions(result), detail=True),
         Section("Effects by site", _forests(result), detail=True),
         Section("Table 1", [table_one(result), Text(LEGEND, "note")], detail=True),
-        Section("All findings", [findings_table(result)] * bool(result.findings), detail=True),
+        Section("All findings", [_all_findings(result)] * bool(result.findings), detail=True),
     ]
     return [section for section in sections if section.blocks]
 
@@ -130,6 +132,17 @@ def _more(count: int, where: str) -> list[Block]:
     return [Text(f"{where} {count} more.", "note")] if count > 0 else []
 
 
+def _all_findings(result: ExplainResult) -> Table:
+    """A finding may be of a hundred sites, which only a spreadsheet has room to name."""
+    table = findings_table(result)
+    at = table.header.index("Sites")
+    rows = [
+        [*row[:at], in_words(finding.clients) if finding.clients else "", *row[at + 1 :]]
+        for row, finding in zip(table.rows, result.findings, strict=True)
+    ]
+    return replace(table, rows=rows, exact=table.for_spreadsheet())
+
+
 def _by_findings(result: ExplainResult) -> list[str]:
     """The sites, those in the gravest findings first."""
     firsts = [site for finding in result.findings for site in finding.clients[:2]]
@@ -145,14 +158,21 @@ def _excerpt(result: ExplainResult) -> list[Block]:
 
 
 def _distributions(result: ExplainResult) -> list[Block]:
+    def standing_out(name: str) -> list[str]:
+        return [site for f in result.findings if f.column == name for site in f.clients]
+
     figures: list[Block] = []
+    sites = list(result.clients)
     for name in dict.fromkeys([*(f.column for f in result.findings), *result.columns]):
         if histogram := (column := result.columns[name]).histogram:
-            first = [site for f in result.findings if f.column == name for site in f.clients]
             by_level = column.categories or len(histogram.labels) < 4
             figures.append(
-                stacked(name, histogram) if by_level else overlay(name, histogram, first)
+                stacked(name, histogram)
+                if by_level
+                else overlay(name, histogram, sites, standing_out(name))
             )
     if result.survival:
-        figures.insert(0, survival_curves(result.survival, list(result.columns)[-1]))
+        time = list(result.columns)[-1]
+        first = [*standing_out(result.label or time), *standing_out(time)]
+        figures.insert(0, survival_curves(result.survival, time, sites, first))
     return figures

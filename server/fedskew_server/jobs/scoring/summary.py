@@ -44,7 +44,7 @@ def summarise(
         breakdown=breakdown,
         skipped=[
             *scored.notes,
-            *_withheld(target, scored),
+            *withheld_note(target, withholding(target, scored)),
             *_under_masks(scored),
             *_too_wide(target, given, samples),
             *(_gaps_in(breakdown, target, spec.by, rows) if spec.by else []),
@@ -120,9 +120,13 @@ def _counts(sites: Mapping[str, Assessment]) -> Weights:
     return {name: np.sum([binned(own[side]) for own in cells], axis=0) for side, name in sides}
 
 
-def _withheld(target: Target, scored: Scored) -> list[str]:
-    """What sites that allow the details still kept back."""
-    if not (short := [n for n in scored.detailed if not target.has_details(scored.by_client[n])]):
+def withholding(target: Target, scored: Scored) -> list[str]:
+    """The sites that allow the details, and still kept them back."""
+    return [name for name in scored.detailed if not target.has_details(scored.by_client[name])]
+
+
+def withheld_note(target: Target, short: list[str]) -> list[str]:
+    if not short:
         return []
     return [
         f"Withheld at {in_words(short)}: {target.details_give}. A site does so where a class"

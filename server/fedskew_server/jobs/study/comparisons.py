@@ -19,6 +19,7 @@ _VERDICTS = {
     "undecided": "cannot tell",
 }
 _MANY_SITES = 15
+_ENDS = ("95% from", "95% to")
 
 
 def candidate_section(result: StudyResult) -> Section:
@@ -44,7 +45,14 @@ def candidate_section(result: StudyResult) -> Section:
         how += f" over {sites}, as not every candidate has one at {in_words(others)}."
     else:
         how += f" over all {sites}."
-    blocks: list[Block] = [Table("The candidates, simplest first", header, rows, main=True)]
+    exact: list[list[object]] = [[*header[:2], "Behind the best", *_ENDS, "Verdict"]]
+    exact += [
+        [row[0], one.score, *_ends_if_any(one.behind), row[-1]]
+        for row, one in zip(rows, result.candidates, strict=False)
+    ]
+    exact += [[row[0], result.baseline, *[None] * 4] for row in rows[len(result.candidates) :]]
+    table = Table("The candidates, simplest first", header, rows, main=True, exact=exact)
+    blocks: list[Block] = [table]
     if len(result.candidates) > 1:
         how += (
             " The choice is the simplest one that is not clearly worse than the best. One is"
@@ -72,7 +80,16 @@ def worth_section(result: StudyResult) -> Section:
         for name, site in worth.by_client.items()
     ]
     header = ["Site", "Test rows", "Federated", "Alone", "Gain (95% interval)", "Verdict"]
-    table = Table(f"{score.heading} of the federated model and of each site's own", header, rows)
+    exact = [
+        [*row[:4], *_ends_if_any(site.gain), row[-1]]
+        for row, site in zip(rows, worth.by_client.values(), strict=True)
+    ]
+    table = Table(
+        f"{score.heading} of the federated model and of each site's own",
+        header,
+        rows,
+        exact=[[*header[:4], "Gain", *_ENDS, "Verdict"], *exact],
+    )
     blocks: list[Block] = [Text(_worth_in_words(worth, score), "lead"), table]
     if worth.gain:
         gains = {name: _ends(site.gain) for name, site in worth.by_client.items() if site.gain}
@@ -135,6 +152,10 @@ def _fate(tried: Tried) -> str:
 
 def _ends(interval: Interval) -> tuple[float, float, float]:
     return interval.estimate, interval.low, interval.high
+
+
+def _ends_if_any(interval: Interval | None) -> tuple[float | None, ...]:
+    return _ends(interval) if interval else (None, None, None)
 
 
 def _shown(score: Score, interval: Interval | None) -> str:

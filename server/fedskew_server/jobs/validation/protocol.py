@@ -29,8 +29,10 @@ from fedskew_server.jobs.protocol import Assignment, Event, Outcome, Steps, Unfi
 from fedskew_server.jobs.registry import find_kind
 from fedskew_server.jobs.result import Result
 from fedskew_server.jobs.scoring import Scored, score_model
+from fedskew_server.jobs.scoring.asking import closed_to
 from fedskew_server.jobs.scoring.result import Intervals
 from fedskew_server.jobs.scoring.risks import PooledRisks
+from fedskew_server.jobs.scoring.summary import withheld_note, withholding
 from fedskew_server.jobs.spec import ScoringSpec
 from fedskew_server.jobs.validation.result import Validation
 from fedskew_server.jobs.validation.spec import ValidatingSpec
@@ -54,6 +56,7 @@ class _Progress(Schema):
     by_client: dict[str, Scores] = {}
     intervals: dict[str, Intervals] = {}
     notes: list[str] = []
+    withholding: list[str] = []
     counted: dict[str, Assessment] = {}
     counts: dict[str, list[float]] = {}
     """Of those sites' rows, by the risk that a model without them predicted."""
@@ -146,7 +149,11 @@ def _validation(progress: _Progress, complete: bool) -> Validation:
         uncounted=[name for name in sites if counts and name not in progress.counted],
         folds=progress.folds,
         complete_rows=complete,
-        notes=[*progress.notes, *_of_the_folds(progress.warnings)],
+        notes=[
+            *progress.notes,
+            *withheld_note(task.labels, sorted(progress.withholding)),
+            *_of_the_folds(progress.warnings),
+        ],
     )
 
 
@@ -183,6 +190,8 @@ def _begin(federation: Federation, spec: ValidatingSpec, outcome: Outcome) -> _P
         notes.append(f"The validation leaves out {in_words(result.missing)}, which missed the job.")
     if old:
         notes.append(f"Left out: {in_words(old)}, which must upgrade to {ScoreModel.since}.")
+    target, able = card.task.labels, {name: abilities[name] for name in sites if name in abilities}
+    notes += closed_to(able, target.details_disclose, target.details_give)[1]
     return _Progress(
         result=result.model_dump(mode="json"),
         card=card,
@@ -213,7 +222,7 @@ def _fold(
         return done.model_copy(update={"notes": [*done.notes, note]})
     except JobError as error:
         raise JobError(f"The validation stopped at {in_words(fold)}. {error}") from error
-    intervals, notes = site_intervals(roster, progress.card, scored)
+    intervals, notes = site_intervals(roster, progress.card, replace(scored, detailed=[]))
     scores = {name: site.plain() for name, site in scored.by_client.items()}
     assert isinstance(outcome.result, Result)
     known = set(map(_without_figures, progress.result["warnings"]))
@@ -226,6 +235,7 @@ def _fold(
     counts = {side: (n + done.counts.get(side, 0)).tolist() for side, n in scored.counts.items()}
     return done.model_copy(
         update={
+            "withholding": done.withholding + withholding(progress.card.task.labels, scored),
             "counted": done.counted | counted,
             "counts": done.counts | counts,
             "warnings": done.warnings | {w: [*done.warnings.get(w, []), *fold] for w in warned},
@@ -244,7 +254,8 @@ def _without_figures(warning: str) -> str:
 def _of_all_willing(federation: Federation, ask: Callable[..., Scored], sites: list[str]) -> Scored:
     """One that is away is waited for. One that refuses has no score, and the rest go on."""
     try:
-        return of_all(federation, partial(ask, sites, least=len(sites)))
+        # What policies keep back is noted once, as the validation begins.
+        return replace(of_all(federation, partial(ask, sites, least=len(sites))), notes=[])
     except SitesLost as lost:
         refused = {n for n in lost.clients if federation.causes[n] not in ("absent", "late")}
         if not refused:
