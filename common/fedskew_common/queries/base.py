@@ -47,6 +47,8 @@ class Query(Schema):
     reply: ClassVar[type[Schema]]
     discloses: ClassVar[tuple[Disclosure, ...]]
     """All that a reply can hold."""
+    if_allowed: ClassVar[tuple[Disclosure, ...]] = ()
+    """Those of them that a site need not allow in order to answer, and that may leave if it does."""
     since: ClassVar[str] = "0.2.0"
     """The release that a site needs."""
     reply_bytes: ClassVar[int] = 2**16

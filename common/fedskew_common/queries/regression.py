@@ -42,6 +42,7 @@ class RegressionQuery(JobQuery):
 
     jobs = ("fit",)
     discloses: ClassVar[tuple[Disclosure, ...]] = (HESSIANS, RARE_CATEGORIES)
+    if_allowed = (RARE_CATEGORIES,)
 
     family: Word
     columns: Names = Field(min_length=1, max_length=MAX_COEFFICIENTS)

@@ -6,7 +6,8 @@ from fedskew_common.base.text import in_words
 from fedskew_common.task.targets import find_target
 from fedskew_server.jobs.command import command_for
 from fedskew_server.jobs.explain.blocks import in_brief
-from fedskew_server.jobs.explain.tables import ESTIMATES, LEGEND, table_one
+from fedskew_server.jobs.explain.result import ExplainResult
+from fedskew_server.jobs.explain.tables import ESTIMATES, table_one
 from fedskew_server.jobs.fit.blocks import regression_section
 from fedskew_server.jobs.fit.result import FitResult
 from fedskew_server.jobs.measure.blocks import measurement_sections
@@ -16,10 +17,11 @@ from fedskew_server.jobs.study.result import StudyResult, Tried
 from fedskew_server.jobs.study.sentences import faults_in
 from fedskew_server.jobs.train.trees.blocks import stopping, tree_sections
 from fedskew_server.jobs.validation.blocks import validation_sections
-from fedskew_server.pages.blocks import Block, Figure, Section, Text
+from fedskew_server.pages.blocks import Block, Figure, Section, Table, Text
 
 _MOST_FAULTS = 8
 _MOST_SKIPPED = 20
+_MOST_SITES = 20
 
 
 def study_sections(result: StudyResult) -> list[Section]:
@@ -79,12 +81,10 @@ def _skipped(result: StudyResult) -> list[Block]:
 def _sites(result: StudyResult) -> list[Section]:
     table: list[Block] = []
     findings: list[Block] = []
-    if (explained := result.explain) and result.settings.secure:
-        table = [replace(table_one(explained), main=False), Text(ESTIMATES, "note")]
-        findings = [Text(note) for note in explained.notes]
-    elif explained:
-        table = [replace(table_one(explained), main=False), Text(LEGEND, "note")]
-        findings = in_brief(explained)
+    if explained := result.explain:
+        table = _table_one(explained)
+        secure = result.settings.secure
+        findings = [Text(note) for note in explained.notes] if secure else in_brief(explained)
     if measured := result.measure:
         verdict, transfer, *_ = measurement_sections(measured)
         how = "Each of several sites trained a model alone, and every site scored it."
@@ -94,6 +94,21 @@ def _sites(result: StudyResult) -> list[Section]:
         Section("Table 1", table, detail=True),
         Section("How the sites differ", findings, detail=True),
     ]
+
+
+def _table_one(explained: ExplainResult) -> list[Block]:
+    """Every figure of every site would fill a dozen sheets, so only the spreadsheet has them."""
+    whole, sites = table_one(explained), list(explained.clients)
+    pooled = [row[:2] for row in whole.rows if row[1]]
+    blocks: list[Block] = [
+        Table("Table 1", whole.header[:2], pooled, exact=whole.for_spreadsheet())
+    ]
+    if explained.settings.secure:
+        return [*blocks, Text(ESTIMATES, "note")]
+    if len(sites) <= _MOST_SITES:
+        by_site = table_one(explained, sites, list(explained.columns))
+        blocks.append(replace(by_site, title="One figure of each column, by site"))
+    return [*blocks, Text(f"{ESTIMATES} table1.csv has every figure at every site.", "note")]
 
 
 def _model(result: StudyResult) -> list[Block]:

@@ -50,6 +50,7 @@ class Journal:
             name: (found["what"], set(found["clients"]))
             for name, found in saved.data.get("disclosed", {}).items()
         }
+        self._allows: dict[str, list[str]] = {}
         federation.on_answer = self.note_answer
 
     def step(
@@ -76,7 +77,11 @@ class Journal:
         return [skipped for done in self._done for skipped in done.skipped]
 
     def note_answer(self, client: str, request: Query) -> None:
-        for disclosure in request.disclosed(lambda: self._task):
+        if request.if_allowed and client not in self._allows:
+            able = self._federation.abilities(self.sites)
+            self._allows |= {name: abilities.allows for name, abilities in able.items()}
+        more = [d for d in request.if_allowed if d.name in self._allows.get(client, [d.name])]
+        for disclosure in (*request.disclosed(lambda: self._task), *more):
             self._disclosed.setdefault(disclosure.name, (disclosure.what, set()))[1].add(client)
 
     def disclosed(self) -> dict[str, Disclosed]:

@@ -16,7 +16,6 @@ def _files(result: StudyResult) -> dict[str, str]:
     title = spec.name or spec.description(result.label)
     report = render.report(title, sections, subtitle(spec, result.label, result.job))
     explained = explanation_files(result.explain) if result.explain else {}
-    explained.pop("table1.csv", None)  # It is among the report's tables.
     return {"report.html": report, **section_files(study_sections(result)), **explained}
 
 
