@@ -57,11 +57,8 @@ RUN --mount=type=secret,id=build-ca \
     && $install ${TORCH_BACKEND:+--torch-backend=$TORCH_BACKEND} \
     || { [ "$TORCH_BACKEND" = cpu ] && echo "No CPU build of torch; taking the index's." && $install; }
 COPY --from=lists /lists/needs.txt /lists/constraints.txt /opt/
-# Only the commands that run beside the server draw figures.
 RUN --mount=type=secret,id=build-ca \
-    echo matplotlib > /opt/excludes.txt \
-    && with-index uv pip install -r /opt/needs.txt -c /opt/constraints.txt opacus \
-        --excludes /opt/excludes.txt
+    with-index uv pip install -r /opt/needs.txt -c /opt/constraints.txt opacus
 # A new volume takes its owner from its mount point, so the init service needs no root.
 RUN --mount=from=wheel,source=/wheel,target=/wheel \
     with-index uv pip install --no-deps /wheel/*.whl \

@@ -152,6 +152,14 @@ def test_a_second_up_reuses_the_shards_and_the_jobs(stack, coordinator):
     assert coordinator.jobs() == before
 
 
+def test_a_study_writes_its_report_and_model_beside_the_server(stack):
+    result = stack.fedskew("study", "--rounds", "2", "--folds", "2", "--out", "/tmp/study")
+    assert (result["chosen"], result["skipped"]) == ("network", [])
+    assert list(result["candidates"][0]["validation"]["by_client"]) == CLIENTS
+    files = stack("exec", "-T", "server", "find", "/tmp/study", "-type", "f").stdout
+    assert all(name in files for name in ("report.html", "model.card.md", ".svg", "table1.csv"))
+
+
 def test_a_wrong_data_set_stops_up_with_the_reason(stack):
     done = stack("run", "--rm", "-e", "FEDSKEW_DATASET=mnsit", "init", check=False)
     assert done.returncode

@@ -48,7 +48,7 @@ class Query(Schema):
     discloses: ClassVar[tuple[Disclosure, ...]]
     """All that a reply can hold."""
     if_allowed: ClassVar[tuple[Disclosure, ...]] = ()
-    """Those of them that a site need not allow in order to answer, and that may leave if it does."""
+    """Those that a site can answer without, and that may leave only if it allows them."""
     since: ClassVar[str] = "0.2.0"
     """The release that a site needs."""
     reply_bytes: ClassVar[int] = 2**16

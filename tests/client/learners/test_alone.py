@@ -74,6 +74,7 @@ def test_a_site_with_one_class_or_fewer_rows_than_terms_still_has_a_model(tmp_pa
         assert outputs.shape == (len(site.shard.test), 2) and np.isfinite(outputs).all()
 
 
+@pytest.mark.slow
 def test_the_interval_holds_the_true_gain_about_nineteen_times_in_twenty(tmp_path):
     """The two models stay as they are, and only the test rows are drawn anew."""
     own, other, everyone = table(40, 1), table(400, 2), table(200_000, 3)

@@ -115,7 +115,7 @@ def test_the_files_hold_every_table_and_figure(demo):
     result = demo[1].result
     files = find_kind("study").files(result)
     assert result.summary[2] in files["report.html"].replace("&#39;", "'")
-    assert "scale" in files["fixes/cedar.toml"]
+    assert "factor = 0.0113" in files["fixes/cedar.toml"]
     assert files["figures/calibration-at-each-left-out-site.svg"].count("maple") == 1
     table = files["tables/the-candidates-simplest-first.csv"]
     assert all(repr(one.score) in table for one in result.candidates)
