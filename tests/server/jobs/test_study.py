@@ -326,7 +326,7 @@ def test_the_simpler_candidate_stays_unless_it_is_clearly_worse(gaps, chosen):
         for n, s in (("simple", scores), ("complex", scores + gaps))
     ]
     target = Task(kind="tensor", shape=[1], target="survival").labels
-    assert choose(target, tried, False).chosen.name == chosen
+    assert choose(target, tried, "").chosen.name == chosen
 
 
 @pytest.mark.parametrize("seed", range(20))

@@ -68,10 +68,12 @@ def about_terms(solution: Solution) -> list[str]:
     events, terms = design.family.events(design.label_totals), solution.parameters
     terms = terms / design.equations - (design.intercepts > 0)
     if events is not None and events < EVENTS_PER_TERM * terms:
+        shrunk = solution.parameters < solution.newton.free.sum() - 0.5
+        counted = f"the {terms:.0f} terms" + " that the ridge leaves in effect" * bool(shrunk)
         found.append(
-            f"There are fewer than {EVENTS_PER_TERM} events for each of the {terms:.0f} terms, so"
-            " the estimates may be too large and the intervals unreliable. Name fewer --columns, or"
-            " raise --ridge."
+            f"There are fewer than {EVENTS_PER_TERM} events for each of {counted}, so the estimates"
+            " may be too large and the intervals unreliable. Name fewer --columns, or raise"
+            " --ridge."
         )
     return found
 

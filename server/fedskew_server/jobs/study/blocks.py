@@ -90,6 +90,9 @@ def _sites(result: StudyResult) -> list[Section]:
         how = "Each of several sites trained a model alone, and every site scored it."
         findings += [Text(f"{how} {measured.summary[0]}"), *verdict.blocks[len(measured.summary) :]]
         findings += [block for block in transfer.blocks if isinstance(block, Figure)]
+    if findings:
+        flags = "Advice here that names a flag is for `fedskew explain`, `measure` or `fit`."
+        findings.append(Text(flags, "note"))
     return [
         Section("Table 1", table, detail=True),
         Section("How the sites differ", findings, detail=True),

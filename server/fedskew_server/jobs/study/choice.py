@@ -28,8 +28,8 @@ class Choice:
     reason: str
 
 
-def choose(target: Target, tried: list[Tried], others_failed: bool) -> Choice:
-    """`tried` has the simplest first."""
+def choose(target: Target, tried: list[Tried], why_one: str) -> Choice:
+    """`tried` has the simplest first. `why_one` ends the words "the only candidate that"."""
     scored = [one.validation.by_client if one.validation else {} for one in tried]
     scores = [score for score in target.at_new_site() if score in target.scores]
     # A site with one class has no AUROC, but it has an accuracy.
@@ -52,7 +52,7 @@ def choose(target: Target, tried: list[Tried], others_failed: bool) -> Choice:
         found = {"score": means[at], "behind": behind, "clearly_worse": worse}
         ranked.append(one.model_copy(update=found))
     chosen = next(one for one in ranked if not one.clearly_worse)
-    reason = _reason(score, ranked, chosen, ranked[best], others_failed)
+    reason = _reason(score, ranked, chosen, ranked[best], why_one)
     return Choice(score, sites, ranked, _baseline(target, score, scored[0], sites), chosen, reason)
 
 
@@ -94,13 +94,10 @@ def _baseline(target: Target, score: Score, by_site: _BySite, sites: list[str]) 
     return score.pooled(blind)
 
 
-def _reason(
-    score: Score, ranked: list[Tried], chosen: Tried, best: Tried, others_failed: bool
-) -> str:
+def _reason(score: Score, ranked: list[Tried], chosen: Tried, best: Tried, why_one: str) -> str:
     own = f"{score.title} at left-out sites {score.show(chosen.score)}"
     if len(ranked) == 1:
-        why = "that could be made" if others_failed else "that was tried"
-        return f"The model is {chosen.title}, the only candidate {why} ({own})."
+        return f"The model is {chosen.title}, the only candidate that {why_one} ({own})."
     others = [f"{score.show(one.score)} for {one.title}" for one in ranked if one is not chosen]
     figures = f"({own}, against {in_words(others)})"
     if chosen is not ranked[0]:

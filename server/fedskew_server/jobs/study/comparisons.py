@@ -10,8 +10,8 @@ from fedskew_server.pages.blocks import Block, Section, Table, Text
 from fedskew_server.pages.charts import forest_plot
 
 _FLATTERED = (
-    "The same left-out sites chose the model and scored it, so its score is a little flattered by"
-    " the choosing. Only a site that had no part in this study can give an unbiased one."
+    "The sites that scored the model also had a part in choosing the {}, so its score is a little"
+    " flattered by the choosing. Only a site from outside this study can give an unbiased one."
 )
 _VERDICTS = {
     "better": "federated is better",
@@ -59,8 +59,11 @@ def candidate_section(result: StudyResult) -> Section:
             f" clearly worse if it trails by {margin_in_words(score)} or more, and the whole"
             " interval is above 0."
         )
-    flattered = len(result.candidates) > 1 or result.recommend
-    return Section(title, [*blocks, Text(how, "note"), *[Text(_FLATTERED)] * bool(flattered)])
+    blocks.append(Text(how, "note"))
+    if result.candidates[1:] or result.recommend:
+        what = "model" if result.candidates[1:] else "network's strategy"
+        blocks.append(Text(_FLATTERED.format(what)))
+    return Section(title, blocks)
 
 
 def worth_section(result: StudyResult) -> Section:

@@ -107,7 +107,8 @@ class _Study:
                 tried.append(one)
             if tried and not self._validation:
                 break
-        choice = choose(task.labels, tried, len(tried) < len(self._candidates))
+        why_one = "was asked for" if spec.candidates else "suits the task"
+        choice = choose(task.labels, tried, "could be made" if self._candidates[1:] else why_one)
         worth, chosen = None, choice.chosen
         if chosen:
             candidate = next(c for c in self._candidates if c.name == chosen.name)

@@ -20,7 +20,7 @@ def summary(result: StudyResult, task: Task) -> list[str]:
     validation = result.choice.validation if result.choice else None
     return [
         _predicted(result, task),
-        _differences(result),
+        _differences(result, task),
         result.reason,
         _at_a_new_site(task.labels, validation, bool(result.choice)),
         _to_fix(result, validation),
@@ -48,16 +48,18 @@ def _predicted(result: StudyResult, task: Task) -> str:
     return text + (f", though the model has no row of {_some(lacking)}." if lacking else ".")
 
 
-def _differences(result: StudyResult) -> str:
+def _differences(result: StudyResult, task: Task) -> str:
     explained, measured = result.explain, result.measure
     findings = explained.findings if explained else []
+    of_times = [f for f in findings if f.column == task.time and not f.fault]
 
     def columns(*kinds: str) -> str:
-        return _some(finding.column for finding in findings if finding.kind in kinds)
+        return _some(f.column for f in findings if f.kind in kinds and f not in of_times)
 
     ways = {
         "through likely faults in {}": columns("units", "placeholder", "recoded"),
         "in the outcome itself": columns("outcome_rate"),
+        "in how long they follow their rows up": _some(f.column for f in of_times),
         "in their mix of {}": columns("shift"),
         "in how often they record {}": columns("missing"),
         "in how the outcome depends on {}": columns("relation"),
@@ -144,7 +146,7 @@ def _to_fix(result: StudyResult, validation: Validation | None) -> str:
         unseen = [name for name in result.clients if name not in result.explain.clients]
         text = "No likely fault was found in the data"
         text += f" (that of {_some(unseen)} was not checked)" if unseen else ""
-        return f"{text}, but {advice}." if advice else f"{text}, so there is nothing to mend."
+        return f"{text}, but {advice}." if advice else f"{text}, so this knows of nothing to mend."
     text = "Cannot tell whether the data has faults, as the sites' columns were not compared"
     return f"{text}; in any case, {advice}." if advice else f"{text}."
 
