@@ -1,4 +1,4 @@
-"""Samples of what explaining, fitting, boosting, masking and private training store."""
+"""Samples of what a study, its parts, masking and private training store."""
 
 import shutil
 
@@ -30,6 +30,7 @@ FIXES = [
 STOPPED = {
     "trees": fedskew.TrainSpec(model="trees", rounds=6),
     "validation": fedskew.FitSpec(validate="sites"),
+    "study": fedskew.StudySpec(rounds=2, epochs=1),
 }
 
 
@@ -43,6 +44,7 @@ def run_study_jobs(coordinator, folder, shards, task):
     models = {
         "regression": coordinator.fit(by_site=True, keep_incomplete=True),
         "validated": coordinator.fit(validate="sites"),
+        "whole": coordinator.study(rounds=2, epochs=1),
         "trees": coordinator.train(model="trees", rounds=3),
         "private": coordinator.train(epsilon=3, rounds=1, secure=True),
     }

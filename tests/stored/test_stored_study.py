@@ -57,7 +57,8 @@ def test_a_stopped_job_goes_on_from_its_checkpoint(folder, expected, name):
     run_in_memory(sites, STOPPED[name], on_event=anew.append)
     assert len(resumed) < len(anew)
     ours, theirs = result.result.model_dump(mode="json"), expected["finished"][name]
-    scores = [(r.get("validation") or r)["by_client"]["client-01"] for r in (ours, theirs)]
+    made = (r.get("candidates", [r])[0] for r in (ours, theirs))
+    scores = [(r.get("validation") or r)["by_client"]["client-01"] for r in made]
     assert scores[0]["auroc"] == pytest.approx(scores[1]["auroc"])
 
 

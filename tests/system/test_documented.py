@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -38,16 +39,19 @@ def read_json(path):
 @pytest.mark.slow
 def test_the_tutorial_goes_from_raw_files_to_predictions(test_data, tmp_path):
     shutil.copytree(test_data / "heart-disease", tmp_path / "heart+disease")
-    run_script(documented("tutorial.md", "sh"), tmp_path)
+    printed = run_script(documented("tutorial.md", "sh"), tmp_path)
 
-    assert set(read_json(tmp_path / "explained/explain.json")["fixes"]) == {"switzerland", "va"}
-    real, control = (read_json(tmp_path / out / "measure.json") for out in ("measured", "control"))
-    assert list(real["clients"]) == list(heart.HOSPITALS)
-    for result in (real, control):
-        assert sum(c["train_rows"] + c["test_rows"] for c in result["clients"].values()) == 920
-    assert (real["skewed"], control["skewed"]) == (True, False)
-    assert (real["verdict"], control["verdict"]) == ("differ", "undecided")
-    assert read_json(tmp_path / "trained/train.json")["accuracy"] > 0.75
+    quotes = re.findall(r"(?:^> .*\n)+", (ROOT / "docs/tutorial.md").read_text(), re.MULTILINE)
+    assert len(quotes) == 4
+    for quote in quotes:
+        assert " ".join(quote.replace("> ", "").split()) in printed
+    raw, fixed = (read_json(tmp_path / out / "study.json") for out in ("study", "study-fixed"))
+    assert set(raw["explain"]["fixes"]) == {"switzerland", "va"}
+    assert list(fixed["clients"]) == list(heart.HOSPITALS)
+    assert "920 rows" in fixed["summary"][0]
+    assert "too low at switzerland, and too high at hungarian" in fixed["summary"][3]
+    assert fixed["candidates"][0]["score"] == pytest.approx(0.83, abs=0.01)
+    assert {site["verdict"] for site in fixed["worth"]["by_client"].values()} == {"undecided"}
     assert pd.read_csv(tmp_path / "predictions.csv")["prediction"].tolist() == [
         "disease",
         "healthy",

@@ -99,11 +99,13 @@ def _at_a_new_site(target: Target, validation: Validation | None, made: bool) ->
     off = found.off and f"its {what} were {off_in_words({how: found.off[how] for how in order})}"
     chance = ranking.chance or 0
     if skill.new_low is None or skill.new_low <= chance:
-        at_these = f"its {ranking.title} averaged {ranking.show(skill.estimate)} at left-out sites"
         doubt = "two sites are too few to say what a third would see"
         if skill.new_low is not None:
-            doubt = f"a new one could see {_range(ranking, skill)}, where chance is {chance:g}"
-        return f"{unknown}: {at_these}, but {doubt}{f'; and {off}' if off else ''}."
+            doubt = (
+                f"going by {skill.sites:,} sites, its {ranking.title} there could be"
+                f" {_range(ranking, skill)}, where chance is {chance:g}"
+            )
+        return f"{unknown}: {doubt}{f'; and {off}' if off else ''}."
     names = dict.fromkeys([found.ranking, next(iter(shown))])
     expect = " and ".join(
         f"{shown[name].title} {_range(shown[name], found.scores[name])}"
