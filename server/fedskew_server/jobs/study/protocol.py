@@ -38,6 +38,7 @@ from fedskew_server.jobs.study.spec import StudySpec
 from fedskew_server.jobs.study.worth import sites_behind, worth_federating
 from fedskew_server.jobs.train.result import TrainResult
 from fedskew_server.jobs.validation.protocol import require_maskable
+from fedskew_server.jobs.validation.spec import FOLDS
 
 # A site's policy knows the study's steps as these kinds of job.
 _PARTS = ("train", "fit", "explain", "measure")
@@ -167,7 +168,9 @@ class _Study:
 
     def _how_to_validate(self, federation: Federation) -> dict[str, Any]:
         """The settings for it, or none if it cannot be done."""
-        sites, folds = list(self._roster.sites), self._spec.folds
+        sites = list(self._roster.sites)
+        # Each fold costs a whole job, and one without a fifth of many sites is much like the whole.
+        folds = self._spec.folds or (FOLDS if len(sites) <= 2 * FOLDS else FOLDS // 2)
         if self._spec.secure:
             try:
                 require_maskable(federation, sites)

@@ -7,7 +7,6 @@ from pydantic import BeforeValidator, Field
 from fedskew_common.base.names import split_names
 from fedskew_common.base.schema import Word
 from fedskew_server.jobs.spec import PositiveSpec, Typed
-from fedskew_server.jobs.validation.spec import FOLDS
 
 CandidateName = Literal["regression", "trees", "network"]
 
@@ -29,8 +28,9 @@ class StudySpec(PositiveSpec):
         Typed(metavar="A,B,..."),
     ] = None
     """Which of regression, trees and network to try; by default all that suit the task."""
-    folds: int = Field(FOLDS, ge=2, le=1000)
-    """With more sites than this, validation leaves them out in this many groups."""
+    folds: int | None = Field(None, ge=2, le=1000)
+    """With more sites than this, validation leaves them out in this many groups. By default it is
+    10, or 5 with more than 20 sites."""
     seed: int = Field(0, ge=0, lt=2**53)
     """The same seed gives the same result."""
     model: Word = Field("auto", title="Network")
