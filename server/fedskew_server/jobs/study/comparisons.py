@@ -109,6 +109,11 @@ def worth_section(result: StudyResult) -> Section:
     )
     if score.chance == 0.5:
         how += f" {score.heading} says how well rows are ranked, and not whether risks are right."
+    elif score.chance is None:
+        how += (
+            " A site's own model knows that site's level of the outcome, which the federated one"
+            " can learn there with `fedskew recalibrate`."
+        )
     if sum(bool(site.gain) for site in worth.by_client.values()) >= _MANY_SITES:
         how += " Where there is no true gain, about one interval in twenty still misses 0."
     return Section(title, [*blocks, *(Text(note, "note") for note in (how, *worth.notes))])

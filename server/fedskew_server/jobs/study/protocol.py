@@ -155,7 +155,10 @@ class _Study:
         if isinstance(candidate, Network) and measured:
             racing = candidate.race()
             self._recommended = yield from self._journal.step(
-                "race", "Strategy", RecommendResult, lambda f, a: race(f, racing, measured, a)
+                "race",
+                "The race of strategies",
+                RecommendResult,
+                lambda f, a: race(f, racing, measured, a),
             )
             settings |= self._recommended.settled() if self._recommended else {}
         spec, name = candidate.spec(**settings), candidate.name

@@ -54,7 +54,12 @@ def _differences(result: StudyResult, task: Task) -> str:
     of_times = [f for f in findings if f.column == task.time and not f.fault]
 
     def columns(*kinds: str) -> str:
-        return _some(f.column for f in findings if f.kind in kinds and f not in of_times)
+        found = (f for f in findings if f.kind in kinds and f not in of_times)
+        # A relation that is filed under the label is that of the whole prediction.
+        whole = ("relation", task.label)
+        return _some(
+            "the columns together" if (f.kind, f.column) == whole else f.column for f in found
+        )
 
     ways = {
         "through likely faults in {}": columns("units", "placeholder", "recoded"),
