@@ -111,6 +111,8 @@ def run_job(spec: JobSpec, options: dict[str, Any], weights: str | None = None) 
     check_out(out := options["out"])
     where, state = _local_flags(options), None
     if spec.resumes_locally and options["shards"] and out:
+        if out.resolve() == options["shards"].resolve():
+            raise InputError("The tables in --out would pass for sites. Choose another folder.")
         inputs = filter(None, map(options.get, ("shards", "task", "fixes")))
         state = state_for(out, inputs, repr([where, spec]))
     with _connect(options, spec, state) as coordinator:
@@ -122,7 +124,12 @@ def run_job(spec: JobSpec, options: dict[str, Any], weights: str | None = None) 
         if job and job.state != "done":
             stderr.print("Going on with the job that was stopped. Its steps so far come first.")
             job = coordinator.resume(job.id)
-        finish(coordinator, job or coordinator.submit(spec), out, options["as_json"], where)
+        try:
+            finish(coordinator, job or coordinator.submit(spec), out, options["as_json"], where)
+        except KeyboardInterrupt:
+            if state:
+                stderr.print("Stopped. The same command goes on from here.")
+            raise
     if state:
         forget_states(out)
 

@@ -49,6 +49,8 @@ class ComparingAlone(Responder[CompareAlone]):
         if not np.isfinite(both).all():
             return withheld, {}
         reach = reach_of(both[1:, 0] - both[1:, 1], min(rarest - 1, parts.max()))
+        if reach < 1e-12 and score.high == 1:  # The models never parted: the rule of three.
+            reach = min(3 / rarest, 1)
         return Compared(rows=len(rows.y), federated=both[0, 0], alone=both[0, 1], reach=reach), {}
 
     def _own(self, request: CompareAlone, received: Records) -> tuple[Floats, Scaling | None]:

@@ -64,8 +64,15 @@ class _Regressing(Responder[Asked]):
         shard = self.site.shard
         if request.part == "all":
             return self._sample(request, shard.train, shard.test)
-        self._sample(request, shard.test)  # Its sums are what is left of those over all rows.
+        self.require_test_rows_for(request, 0)
         return self._sample(request, shard.train)
+
+    def require_test_rows_for(self, request: Asked, terms: int) -> None:
+        """Their sums are what is left of those over all rows, without the training rows'."""
+        try:
+            self.require_rows_for(self._sample(request, self.site.shard.test), terms)
+        except Refusal as refusal:
+            raise Refusal(f"in its test rows alone, {refusal}") from None
 
     def _sample(self, request: Asked, *parts: Part) -> _Sample:
         whole = self.site.task_for(request.setup)
@@ -179,7 +186,7 @@ class Deriving(_Regressing[Derive]):
             raise Refusal("the coefficients that it was sent do not fit the terms")
         self.require_rows_for(sample, beta.size)
         if request.part == "train":
-            self.require_rows_for(self._sample(request, self.site.shard.test), beta.size)
+            self.require_test_rows_for(request, beta.size)
         require_room(len(sample.y), beta.size)
         nothing = {tensor.name: np.zeros(tensor.shape) for tensor in request.layout()}
         with np.errstate(all="ignore"):

@@ -117,6 +117,13 @@ class BelowQuorum(JobError):
         )
 
 
+def may_pass(error: BaseException | None) -> bool:
+    """Whether it came of sites that were only absent or late."""
+    if error is None:
+        return False
+    return (isinstance(error, BelowQuorum) and error.may_pass) or may_pass(error.__cause__)
+
+
 class Unmaskable(JobError):
     """A sum cannot be had under masks, and neither waiting nor starting anew would help."""
 

@@ -166,7 +166,8 @@ class Secure:
         finally:
             self.forget(asking.misses)  # They may come back with other keys.
         self.seen.note(asking.first.request, len(answers))
-        self.seen.note_sites([a.client for a in answers], self._job != self._whole_job)
+        if least:  # An optional sum is of what no other sum holds.
+            self.seen.note_sites([a.client for a in answers], self._job != self._whole_job)
         if asking.first.pooled:
             arrays = asking.first.pooled(totals, [answer.body for answer in answers])
             return [replace(answer, arrays=arrays) for answer in answers]

@@ -290,6 +290,81 @@ def test_images_get_a_network_and_each_site_its_own(tmp_path):
     assert json.loads(result.model_dump_json())["candidates"][0]["validation"]["by_client"]
 
 
+@pytest.mark.slow
+def test_a_site_at_the_very_bottom_or_with_one_class_is_not_overlooked(tmp_path):
+    frames = clinics(lambda a, b, _: 3 * a - 2 * b, sites=7)
+    small = frames["site-6"][:24]
+    frames["site-6"] = small.assign(ill=np.where(3 * small.a - 2 * small.b > 0, "n", "y"))
+    frames["site-5"] = frames["site-5"][:60].assign(ill="n")
+    result = studied(sites_from(frames, tmp_path, label="ill"), candidates="regression").result
+    assert result.summary[3].startswith("It does not hold at new sites: at site-6")
+    assert "site-5" in result.choice.validation.summary.off["too high"]
+    assert "mix of ill" not in result.summary[1]
+
+
+@pytest.mark.slow
+def test_a_column_that_gives_the_label_away_is_named(tmp_path):
+    frames = {
+        n: f.assign(drug=(f.ill == "y") * 1.0 + f.b / 50) for n, f in clinics(straight).items()
+    }
+    result = studied(sites_from(frames, tmp_path, label="ill"), candidates="regression").result
+    assert "check that drug was known before the outcome" in result.summary[4]
+    assert all(site.gain.low < 0 < site.gain.high for site in result.worth.by_client.values())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("demands", [{}, {"secure": {}}])
+def test_masked_sums_never_leave_out_just_a_site_with_few_test_rows(tmp_path, demands):
+    frames = clinics(straight, sites=7, rows=120)
+    frames["site-0"] = frames["site-0"][:30]
+    policy = Policy.model_validate({"allow": [ALL], **demands})
+    sites = sites_from(frames, tmp_path, label="ill")
+    result = studied(sites, policy, candidates="regression", secure=True).result
+    assert (result.chosen, result.worth, result.warnings) == ("regression", None, [])
+    assert "in its test rows alone" in result.skipped[-1].why
+
+
+@pytest.mark.slow
+def test_sites_that_forbid_regrouping_skip_a_step_that_one_refuses(tmp_path):
+    sites = sites_from(clinics(straight), tmp_path, label="ill")
+    policies = {s.name: Policy.model_validate({"allow": [ALL], "secure": {}}) for s in sites}
+    policies["site-1"] = Policy.model_validate({"secure": {}})
+    result = studied(sites, policies, secure=True).result
+    assert (result.chosen, result.warnings, result.explain) == ("network", [], None)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("count", "folds"), [(6, 5), (4, 0)])
+def test_a_masked_model_outlives_a_site_that_refuses_it(tmp_path, count, folds):
+    sites = sites_from(clinics(straight, count, 120), tmp_path, label="ill")
+    refusing = {"site-0": Policy(allow=[ALL], jobs=["explain", "measure", "train"])}
+    result = studied(sites, refusing, candidates="regression", secure=True).result
+    assert len(result.choice.validation.folds) == folds
+    assert "Masking protects little" in result.warnings[0]
+
+
+@pytest.mark.slow
+def test_it_resumes_without_a_site_that_went_away_in_a_validation(tmp_path):
+    sites, path = sites_from(clinics(straight, 5), tmp_path, label="ill"), tmp_path / "checkpoint"
+
+    def stop(event):
+        if "Validated 1/" in event.text:
+            event.checkpoint.save(path)
+            raise Interrupted
+
+    with pytest.raises(Interrupted):
+        studied(sites, candidates="regression", on_event=stop)
+    result = studied(sites[:4], candidates="regression", checkpoint=State.load(path)).result
+    assert list(result.choice.validation.by_client) == [site.name for site in sites[:4]]
+    assert result.summary[0].endswith("though the model has no row of site-4.")
+    assert result.skipped[-1].clients == ["site-4"]
+
+
+def test_two_sites_cannot_be_masked(tmp_path):
+    with pytest.raises(JobError, match="needs 3 sites, and this study has 2"):
+        studied(sites_from(clinics(straight, 2), tmp_path, label="ill"), secure=True)
+
+
 def test_a_candidate_that_cannot_suit_the_task_is_refused_at_once(tmp_path):
     sites = sites_from(wards("survival"), tmp_path, **ROLES["survival"])
     with pytest.raises(JobError, match=r"Trees are for classes and numbers.*out of --candidates"):

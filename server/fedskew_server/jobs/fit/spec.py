@@ -42,7 +42,7 @@ class FitSpec(ValidatingSpec, PositiveSpec):
     """Give each site an intercept of its own."""
     ridge: Annotated[
         Annotated[float, Field(ge=0, le=1e12)] | Literal["auto"], Typed(metavar="L|auto")
-    ] = 0
+    ] = 0.0
     """Shrink the coefficients towards 0. The larger it is, the more they shrink. auto shrinks only
     if the terms are too many for the rows, and then chooses how much."""
     standard_errors: Literal["auto", "model", "robust", "clustered"] = "auto"

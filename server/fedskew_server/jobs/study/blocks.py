@@ -22,6 +22,16 @@ from fedskew_server.pages.blocks import Block, Figure, Section, Table, Text
 _MOST_FAULTS = 8
 _MOST_SKIPPED = 20
 _MOST_SITES = 20
+_FLAGS = (
+    "Advice here about flags or resuming is for a step's own command, such as `fedskew fit` or"
+    " `fedskew measure`."
+)
+_TERMS = (
+    "An origin is a site whose model traveled. Dataskew is the gap between a model's best and worst"
+    " score, over its mean score, and the noise floor is what chance alone can make of that. The"
+    " verdict rests on all scores and labels, and not on Dataskew alone. NIRo, for classes, runs"
+    " from 0, with even classes and equal sites, to 1."
+)
 
 
 def study_sections(result: StudyResult) -> list[Section]:
@@ -73,9 +83,11 @@ def _skipped(result: StudyResult) -> list[Block]:
         else f"{one.step} was skipped. {one.why}"
         for one in result.skipped
     ]
+    lines = list(dict.fromkeys(lines))
     if more := len(lines[_MOST_SKIPPED:]):
         lines[_MOST_SKIPPED:] = [f"The key `skipped` of the result has {more} more."]
-    return list(map(Text, lines))
+    advises = any("--" in line or "resume" in line for line in lines)
+    return [*map(Text, lines), *[Text(_FLAGS, "note")] * advises]
 
 
 def _sites(result: StudyResult) -> list[Section]:
@@ -90,9 +102,9 @@ def _sites(result: StudyResult) -> list[Section]:
         how = "Each of several sites trained a model alone, and every site scored it."
         findings += [Text(f"{how} {measured.summary[0]}"), *verdict.blocks[len(measured.summary) :]]
         findings += [block for block in transfer.blocks if isinstance(block, Figure)]
+        findings.append(Text(_TERMS, "note"))
     if findings:
-        flags = "Advice here that names a flag is for `fedskew explain`, `measure` or `fit`."
-        findings.append(Text(flags, "note"))
+        findings.append(Text(_FLAGS, "note"))
     return [
         Section("Table 1", table, detail=True),
         Section("How the sites differ", findings, detail=True),

@@ -5,6 +5,7 @@ from fedskew_common.task.scores import Score
 from fedskew_server.jobs.scoring.result import Interval
 from fedskew_server.jobs.study.choice import margin_in_words
 from fedskew_server.jobs.study.result import StudyResult, Tried, Worth
+from fedskew_server.jobs.study.sentences import faults_in
 from fedskew_server.jobs.train.result import TrainResult
 from fedskew_server.pages.blocks import Block, Section, Table, Text
 from fedskew_server.pages.charts import forest_plot
@@ -94,6 +95,9 @@ def worth_section(result: StudyResult) -> Section:
         exact=[[*header[:4], "Gain", *_ENDS, "Verdict"], *exact],
     )
     blocks: list[Block] = [Text(_worth_in_words(worth, score), "lead"), table]
+    if faults_in(result):
+        caveat = "A fault at one site can harm the federated model at all of them."
+        blocks.insert(1, Text(f"{caveat} Mend the likely faults before you go by this."))
     if worth.gain:
         gains = {name: _ends(site.gain) for name, site in worth.by_client.items() if site.gain}
         what, overall = f"Gain in {score.title}", {"Mean by rows": _ends(worth.gain)}
@@ -121,7 +125,8 @@ def worth_section(result: StudyResult) -> Section:
 
 def _worth_in_words(worth: Worth, score: Score) -> str:
     if not (gain := worth.gain):
-        return "Cannot tell whether federating is worth it: no site has enough test rows to say."
+        why = "has enough test rows of each outcome" if worth.by_client else "took part in this"
+        return f"Cannot tell whether federating is worth it: no site {why}."
     sites = {
         verdict: [name for name, site in worth.by_client.items() if site.verdict == verdict]
         for verdict in _VERDICTS
@@ -132,8 +137,8 @@ def _worth_in_words(worth: Worth, score: Score) -> str:
         over = f"Over all {compared:,} sites"
     way = "better" if gain.low > 0 else "worse" if gain.high < 0 else "not clearly better or worse"
     said = [
-        f"{over}, the federated model was {way} than each site's own: its gain in {score.title} is"
-        f" {_shown(score, gain)}."
+        f"{over}, the federated model was on average {way} than the site's own: its gain in"
+        f" {score.title} is {_shown(score, gain)}."
     ]
     if clear := [f"{way} at {in_words(sites[way])}" for way in ("better", "worse") if sites[way]]:
         said.append(f"It was clearly {', and '.join(clear)}.")

@@ -11,10 +11,10 @@ from fedskew_common.base.schema import Schema
 from fedskew_common.models.state import Log, State
 from fedskew_common.models.weights import ModelCard, SavedModel
 from fedskew_common.queries.base import Query
-from fedskew_common.task.schema import Task
-from fedskew_server.federation.calls import BelowQuorum
+from fedskew_server.federation.calls import may_pass
 from fedskew_server.federation.federation import Federation
 from fedskew_server.jobs.protocol import Assignment, Event, Steps, relayed
+from fedskew_server.jobs.study.outline import Outline
 from fedskew_server.jobs.study.pace import Pace
 from fedskew_server.jobs.study.result import Disclosed, Skipped
 
@@ -32,13 +32,11 @@ class _Done(Schema):
 
 
 class Journal:
-    def __init__(
-        self, federation: Federation, assignment: Assignment, sites: list[str], task: Task
-    ) -> None:
-        """With a checkpoint, `sites` are those that it holds."""
+    def __init__(self, federation: Federation, assignment: Assignment, outline: Outline) -> None:
         saved = assignment.checkpoint or State()
-        self._federation, self._job, self._task = federation, assignment.job, task
-        self.sites = sites
+        self._federation, self._job, self._outline = federation, assignment.job, outline
+        self._stored_outline = outline.model_dump(mode="json")
+        self.sites: list[str] = saved.data.get("sites", outline.sites)
         self.pace = Pace(saved.data.get("seconds", 0))
         self._done = [_Done.model_validate(done) for done in saved.data.get("done", [])]
         self._weights = {k: w for k, w in saved.arrays.items() if k.startswith(_MODEL)}
@@ -74,14 +72,17 @@ class Journal:
         return SavedModel(self._weights[_MODEL + step], card)
 
     def skipped(self) -> list[Skipped]:
-        return [skipped for done in self._done for skipped in done.skipped]
+        found = [skipped for done in self._done for skipped in done.skipped]
+        if gone := [name for name in self._outline.sites if name not in self.sites]:
+            found.append(Skipped(step="The rest of the study", clients=gone, why="it went away"))
+        return found
 
     def note_answer(self, client: str, request: Query) -> None:
         if request.if_allowed and client not in self._allows:
             able = self._federation.abilities(self.sites)
             self._allows |= {name: abilities.allows for name, abilities in able.items()}
         more = [d for d in request.if_allowed if d.name in self._allows.get(client, [d.name])]
-        for disclosure in (*request.disclosed(lambda: self._task), *more):
+        for disclosure in (*request.disclosed(lambda: self._outline.roster.task), *more):
             self._disclosed.setdefault(disclosure.name, (disclosure.what, set()))[1].add(client)
 
     def disclosed(self) -> dict[str, Disclosed]:
@@ -91,40 +92,46 @@ class Journal:
         }
 
     def _run(self, name: str, title: str, protocol: Protocol) -> Generator[Event, None, _Done]:
-        saved, skipped = self._unfinished.pop(name, None), []
-        if not saved and (gone := self._gone()):
-            skipped = [Skipped(step="The rest of the study", clients=gone, why="it went away")]
+        saved, job = self._unfinished.pop(name, None), f"{self._job}-{name}"
+        if self._lost_more():
+            saved = None  # What the step has so far rests on a site that is gone.
+        if lost := len(self._outline.sites) - len(self.sites):
+            job += f"-{lost}"
         view = self._federation.afresh(self.sites, name)
-        steps = protocol(view, Assignment(f"{self._job}-{name}", saved))
+        if self._outline.strict:  # Or two steps' sums could differ by one site's part.
+            whole = {"quorum": 1, "min_clients": len(self.sites)}
+            view.patience = view.patience.model_copy(update=whole)
+        steps = protocol(view, Assignment(job, saved))
         try:
             outcome = yield from relayed(steps, partial(self._recast, name, title))
         except JobError as error:
             # An outage is no reason to do less. The job fails, and can be resumed.
             if may_pass(error) or view.present() != set(self.sites):
                 raise
-            skipped.append(Skipped(step=title, clients=[], why=str(error)))
-            return _Done(step=name, skipped=skipped)
+            return _Done(step=name, skipped=[Skipped(step=title, clients=[], why=str(error))])
         by_reason: dict[str, list[str]] = {}
         for client, reason in sorted(view.missing.items()):
             by_reason.setdefault(reason, []).append(client)
-        skipped += [Skipped(step=title, clients=at, why=why) for why, at in by_reason.items()]
+        skipped = [Skipped(step=title, clients=at, why=why) for why, at in by_reason.items()]
         if model := outcome.models.get("model"):
             self._weights[_MODEL + name] = model.weights
         result = outcome.result.model_dump(mode="json")
         return _Done(step=name, result=result, card=model and model.card, skipped=skipped)
 
-    def _gone(self) -> list[str]:
+    def _lost_more(self) -> bool:
         """Every step is of the same sites, so one that is away is waited for."""
         with suppress(JobError):
             self._federation.only(self.sites).gather(len(self.sites))
         present = self._federation.afresh(self.sites).present()
-        if len(present) < max(self._federation.enough_of(len(self.sites)), 2):
+        everyone = len(self._outline.sites)
+        least = everyone if self._outline.strict else max(self._federation.enough_of(everyone), 2)
+        if len(present) < least:
             raise JobError(
-                f"Only {len(present)} of the study's {len(self.sites)} clients are connected. Bring"
+                f"Only {len(present)} of the study's {everyone} clients are connected. Bring"
                 " the others back, and resume the job."
             )
-        gone, self.sites = sorted(set(self.sites) - present), sorted(present)
-        return gone
+        before, self.sites = self.sites, sorted(present)
+        return len(self.sites) < len(before)
 
     def _recast(self, name: str, title: str, event: Event) -> Event:
         checkpoint = event.checkpoint and self._checkpoint(name, event.checkpoint)
@@ -139,6 +146,7 @@ class Journal:
 
     def _checkpoint(self, step: str, inner: State | None) -> State:
         data = {
+            "outline": self._stored_outline,
             "sites": self.sites,
             "done": Log("study", self._done, len(self._done)),
             "step": step,
@@ -147,10 +155,3 @@ class Journal:
             "seconds": self.pace.seconds(),
         }
         return State(self._weights | (inner.arrays if inner else {}), data)
-
-
-def may_pass(error: BaseException | None) -> bool:
-    """Whether it came of sites that were only absent or late."""
-    if error is None:
-        return False
-    return (isinstance(error, BelowQuorum) and error.may_pass) or may_pass(error.__cause__)

@@ -4,13 +4,8 @@ from collections.abc import Generator
 from dataclasses import replace
 from typing import Any
 
-from fedskew_common.base.errors import JobError
-from fedskew_common.masking.protocol import LEAST_SITES
-from fedskew_common.models.state import State
 from fedskew_common.queries.base import Query
-from fedskew_server.federation.enrolment import enrol
 from fedskew_server.federation.federation import Federation
-from fedskew_server.federation.roster import Roster
 from fedskew_server.jobs.explain.protocol import explain
 from fedskew_server.jobs.explain.result import ExplainResult
 from fedskew_server.jobs.explain.spec import ExplainSpec
@@ -18,7 +13,7 @@ from fedskew_server.jobs.fit.result import FitResult
 from fedskew_server.jobs.measure.protocol import measure
 from fedskew_server.jobs.measure.result import MeasureResult
 from fedskew_server.jobs.measure.spec import MeasureSpec
-from fedskew_server.jobs.protocol import Assignment, Event, Outcome, Steps, enrolled, relayed
+from fedskew_server.jobs.protocol import Assignment, Event, Outcome, Steps, enrolled
 from fedskew_server.jobs.recommend.protocol import race
 from fedskew_server.jobs.recommend.result import RecommendResult
 from fedskew_server.jobs.result import Member
@@ -30,65 +25,37 @@ from fedskew_server.jobs.study.candidates import (
     running,
 )
 from fedskew_server.jobs.study.choice import choose
-from fedskew_server.jobs.study.journal import Journal, may_pass
+from fedskew_server.jobs.study.journal import Journal
+from fedskew_server.jobs.study.outline import Outline, outline_of
 from fedskew_server.jobs.study.pace import work_of
 from fedskew_server.jobs.study.result import Skipped, StudyResult, Tried
 from fedskew_server.jobs.study.sentences import summary
 from fedskew_server.jobs.study.spec import StudySpec
 from fedskew_server.jobs.study.worth import sites_behind, worth_federating
 from fedskew_server.jobs.train.result import TrainResult
-from fedskew_server.jobs.validation.protocol import require_maskable
-from fedskew_server.jobs.validation.spec import FOLDS
-
-# A site's policy knows the study's steps as these kinds of job.
-_PARTS = ("train", "fit", "explain", "measure")
 
 
 def study(federation: Federation, spec: StudySpec, assignment: Assignment) -> Steps:
+    answered: list[tuple[str, Query]] = []
     if saved := assignment.checkpoint:
-        roster = Roster.model_validate(saved.data["outline"])
-        journal = Journal(federation, assignment, saved.data["sites"], roster.task)
+        outline = Outline.model_validate(saved.data["outline"])
     else:
-        answered: list[tuple[str, Query]] = []
         federation.on_answer = lambda client, request: answered.append((client, request))
-        roster, sites = _outline(federation)
-        journal = Journal(federation, assignment, sites, roster.task)
-        for client, request in answered:
-            journal.note_answer(client, request)
-        yield enrolled(roster)
-    outline = {"outline": roster.model_dump(mode="json")}
-
-    def with_outline(event: Event) -> Event:
-        inner = event.checkpoint
-        return replace(event, checkpoint=inner and State(inner.arrays, inner.data | outline))
-
-    steps = _Study(federation, spec, roster, journal).run(assignment.job)
-    return (yield from relayed(steps, with_outline))
-
-
-def _outline(federation: Federation) -> tuple[Roster, list[str]]:
-    """The task, from the sites that allow one of the parts; and all sites that are there."""
-    errors = []
-    for part in _PARTS:
-        view = federation.afresh(sites := federation.gather(2))
-        try:
-            return enrol(view, part, 2), sites
-        except JobError as error:
-            if may_pass(error):
-                raise
-            errors.append(error)
-    raise errors[0]
+        outline = outline_of(federation, spec)
+        yield enrolled(outline.roster)
+    journal = Journal(federation, assignment, outline)
+    for client, request in answered:
+        journal.note_answer(client, request)
+    return (yield from _Study(spec, outline, journal).run(assignment.job))
 
 
 class _Study:
-    def __init__(
-        self, federation: Federation, spec: StudySpec, roster: Roster, journal: Journal
-    ) -> None:
-        roster.task.labels.positive(spec.positive)
-        self._spec, self._roster, self._journal = spec, roster, journal
-        self._candidates = candidates_for(spec, roster)
-        self._skipped: list[Skipped] = []
-        self._validation = self._how_to_validate(federation)
+    def __init__(self, spec: StudySpec, outline: Outline, journal: Journal) -> None:
+        outline.roster.task.labels.positive(spec.positive)
+        self._spec, self._roster, self._journal = spec, outline.roster, journal
+        self._candidates = candidates_for(spec, outline.roster)
+        self._validation, why = outline.validation, outline.unvalidated
+        self._skipped = [Skipped(step="Validation", clients=[], why=why)] if why else []
         self._recommended: RecommendResult | None = None
         self._plan()
 
@@ -127,7 +94,7 @@ class _Study:
             missing=made.missing if made else [],
             missing_reasons={},
             warnings=self._roster.warnings,
-            versions={name: number for part in parts for name, number in part.versions.items()},
+            versions={k: v for part in (self._roster, *parts) for k, v in part.versions.items()},
             settings=spec,
             summary=[],
             explain=explained,
@@ -168,22 +135,6 @@ class _Study:
             return None
         result = made.model_copy(update={"validation": None})
         return Tried(name=name, title=candidate.title, validation=made.validation, result=result)
-
-    def _how_to_validate(self, federation: Federation) -> dict[str, Any]:
-        """The settings for it, or none if it cannot be done."""
-        sites = list(self._roster.sites)
-        # Each fold costs a whole job, and one without a fifth of many sites is much like the whole.
-        folds = self._spec.folds or (FOLDS if len(sites) <= 2 * FOLDS else FOLDS // 2)
-        if self._spec.secure:
-            try:
-                require_maskable(federation, sites)
-            except JobError as error:
-                self._skipped.append(Skipped(step="Validation", clients=[], why=str(error)))
-                return {}
-            # A sum without a whole group shows the server no single site's part.
-            if (groups := len(sites) // LEAST_SITES) > 1:
-                folds = min(folds, groups)
-        return {"validate": "sites", "folds": folds}
 
     def _measurement(self) -> MeasureSpec:
         spec = self._spec

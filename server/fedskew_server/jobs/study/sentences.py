@@ -3,15 +3,20 @@
 from collections.abc import Iterable
 
 from fedskew_common.base.text import in_words
+from fedskew_common.models.regression import INTERCEPT
 from fedskew_common.task.schema import Task
 from fedskew_common.task.scores import Score
 from fedskew_common.task.targets.base import Target
 from fedskew_server.jobs.explain.result import Finding
+from fedskew_server.jobs.fit.result import FitResult
 from fedskew_server.jobs.study.result import StudyResult
+from fedskew_server.jobs.train.result import TrainResult
 from fedskew_server.jobs.validation.result import Pooled, Validation
 from fedskew_server.jobs.validation.summary import LEVEL_OFF, off_in_words
 
 _MOST_NAMED = 3
+_TOO_GOOD = 0.04
+"""Of the way from a perfect score to that of knowing nothing. For AUROC, that is 0.98."""
 _HOLDS = 0.5
 """A ranking holds if even a poor new site keeps this share of its lead over chance."""
 
@@ -23,7 +28,7 @@ def summary(result: StudyResult, task: Task) -> list[str]:
         _differences(result, task),
         result.reason,
         _at_a_new_site(task.labels, validation, bool(result.choice)),
-        _to_fix(result, validation),
+        _to_fix(result, task, validation),
     ]
 
 
@@ -45,6 +50,8 @@ def _predicted(result: StudyResult, task: Task) -> str:
     )
     behind = result.models.get("model", result.clients)
     lacking = [name for name in result.clients if name not in behind]
+    if outside := [n for one in result.skipped for n in one.clients if n not in result.clients]:
+        text += f" ({_some(outside)} could not take part)"
     return text + (f", though the model has no row of {_some(lacking)}." if lacking else ".")
 
 
@@ -52,18 +59,20 @@ def _differences(result: StudyResult, task: Task) -> str:
     explained, measured = result.explain, result.measure
     findings = explained.findings if explained else []
     of_times = [f for f in findings if f.column == task.time and not f.fault]
+    of_label = [f for f in findings if f.column == task.label_name and not f.fault]
 
     def columns(*kinds: str) -> str:
-        found = (f for f in findings if f.kind in kinds and f not in of_times)
+        apart = [f for f in (*of_times, *of_label) if f.kind != "relation"]
+        found = (f for f in findings if f.kind in kinds and f not in apart)
         # A relation that is filed under the label is that of the whole prediction.
-        whole = ("relation", task.label)
+        whole = ("relation", task.label_name)
         return _some(
             "the columns together" if (f.kind, f.column) == whole else f.column for f in found
         )
 
     ways = {
         "through likely faults in {}": columns("units", "placeholder", "recoded"),
-        "in the outcome itself": columns("outcome_rate"),
+        "in the outcome itself": _some(f.column for f in of_label if f.kind != "relation"),
         "in how long they follow their rows up": _some(f.column for f in of_times),
         "in their mix of {}": columns("shift"),
         "in how often they record {}": columns("missing"),
@@ -91,7 +100,7 @@ def _at_a_new_site(target: Target, validation: Validation | None, made: bool) ->
         return "Without a model, nothing could be validated."
     found = validation.summary if validation else None
     if not (validation and found and (skill := found.scores.get(found.ranking))):
-        return f"{unknown}, as fewer than two sites could be left out and scored."
+        return f"{unknown}, as too few left-out sites gave a score with an interval."
     shown = {score.name: score for score in target.at_new_site()}
     ranking = shown[found.ranking]
     if found.backwards:
@@ -133,13 +142,18 @@ def _range(score: Score, pooled: Pooled) -> str:
     return f"{score.show(pooled.new_low)} to {score.show(pooled.new_high)}"
 
 
-def _to_fix(result: StudyResult, validation: Validation | None) -> str:
+def _to_fix(result: StudyResult, task: Task, validation: Validation | None) -> str:
     found = validation.summary if validation else None
     advice = ""
     if found and found.backwards:
         advice = f"check how the label and the columns are coded at {_some(found.backwards)}"
     elif found and found.off.keys() & set(LEVEL_OFF):
         advice = "recalibrate the model on a site's own rows before it is used there"
+    if suspect := _giving_away(result, task):
+        return (
+            f"A score so near to perfect suggests that a column gives the outcome away, so check"
+            f" that {suspect} was known before the outcome, and otherwise leave it out (--ignore)."
+        )
     if faults := faults_in(result):
         sites: dict[str, list[str]] = {}
         for fault in faults:
@@ -156,6 +170,29 @@ def _to_fix(result: StudyResult, validation: Validation | None) -> str:
         return f"{text}, but {advice}." if advice else f"{text}, so this knows of nothing to mend."
     text = "Cannot tell whether the data has faults, as the sites' columns were not compared"
     return f"{text}; in any case, {advice}." if advice else f"{text}."
+
+
+def _giving_away(result: StudyResult, task: Task) -> str | None:
+    """The column to look at first, if the model all but never misses."""
+    chosen, score, blind = result.choice, result.compared_by, result.baseline
+    if not (task.columns and chosen) or chosen.score is None or blind is None:
+        return None
+    perfect = score.high if score.sign > 0 else score.low
+    if abs(perfect - chosen.score) > _TOO_GOOD * abs(perfect - blind):
+        return None
+    for made in (one.result for one in reversed(result.candidates)):
+        if isinstance(made, TrainResult) and made.trees:
+            return next(iter(made.trees.importance))
+        if isinstance(made, FitResult):
+            terms = {
+                term: c
+                for term, c in made.coefficients.items()
+                if term.rpartition(": ")[2] != INTERCEPT
+            }
+            return max(
+                terms, key=lambda term: abs(terms[term].estimate) / (terms[term].se or 1e-300)
+            )
+    return "each column"
 
 
 def _some(names: Iterable[str], most: int = _MOST_NAMED) -> str:

@@ -33,7 +33,7 @@ def worth_federating(
     rivalry, made, step = candidate.rivalry(chosen.result.settings), chosen.result, chosen.name
     kept = None
     if rivalry.federated:
-        step, protocol = "rival", partial(_if_allowed, rivalry.federated)
+        step, protocol = "rival", partial(_if_allowed, partial(_refit, rivalry.federated, made))
         if not (refitted := (yield from journal.step(step, TITLE, FitResult, protocol))):
             return None
         made = refitted
@@ -55,6 +55,13 @@ def sites_behind(made: FitResult | TrainResult) -> list[str]:
     absent = set.intersection(*(set(played.missing) for played in made.rounds))
     excluded = split_names(str(made.params.get("exclude", "")))
     return [name for name in made.clients if name not in (*absent, *excluded)]
+
+
+def _refit(
+    protocol: Protocol, made: FitResult | TrainResult, federation: Federation, job: Assignment
+) -> Steps:
+    """Under masks it is of all the model's sites or none, or its sums would show who stayed out."""
+    return protocol(federation.only(sites_behind(made)) if federation.secure else federation, job)
 
 
 def _if_allowed(protocol: Protocol, federation: Federation, assignment: Assignment) -> Steps:

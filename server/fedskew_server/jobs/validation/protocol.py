@@ -90,7 +90,7 @@ def validated(
         if not saved:
             sites = federation.gather(2)  # Before the work, rather than after it.
             if spec.secure:
-                require_maskable(federation, sites)
+                _require_maskable(federation, sites)
         outcome = yield from make(federation, assignment)
         progress, weights = _begin(federation, spec, outcome), outcome.models["model"].weights
     result = find_kind(spec.kind).result.model_validate(progress.result)
@@ -119,7 +119,7 @@ def validated(
     return Outcome(result, {"model": SavedModel(weights, progress.card)})
 
 
-def require_maskable(federation: Federation, sites: list[str]) -> None:
+def _require_maskable(federation: Federation, sites: list[str]) -> None:
     if len(sites) <= LEAST_SITES:
         raise JobError(
             f"A masked sum needs {LEAST_SITES} sites, so --validate sites with --secure needs"
@@ -177,6 +177,14 @@ def folds_of(rows: dict[str, int], most: int, wanted: int = 1) -> list[list[str]
     return sorted(map(sorted, folds))
 
 
+def _folds_for(rows: dict[str, int], spec: ValidatingSpec) -> list[list[str]]:
+    """Under masks, each must leave enough sites for a sum. Some may have refused the job."""
+    if not spec.secure:
+        return folds_of(rows, spec.folds)
+    ways = (folds_of(rows, most, LEAST_SITES) for most in (spec.folds, len(rows)))
+    return next((folds for folds in ways if len(rows) - max(map(len, folds)) >= LEAST_SITES), [])
+
+
 def _begin(federation: Federation, spec: ValidatingSpec, outcome: Outcome) -> _Progress:
     result, card = outcome.result, outcome.models["model"].card
     assert isinstance(result, Result) and card
@@ -185,7 +193,9 @@ def _begin(federation: Federation, spec: ValidatingSpec, outcome: Outcome) -> _P
     sites = [name for name in result.clients if name not in (*result.missing, *old)]
     roster = enrol(federation.only(sites or list(result.clients)), spec.kind)
     rows = {name: site.train_rows + site.test_rows for name, site in roster.sites.items()}
-    notes, together = [], LEAST_SITES if spec.secure else 1
+    notes, folds = [], _folds_for(rows, spec)
+    if spec.secure and not folds:
+        notes.append(f"A masked sum needs {LEAST_SITES} sites, so none could be left out.")
     if result.missing:
         notes.append(f"The validation leaves out {in_words(result.missing)}, which missed the job.")
     if old:
@@ -196,7 +206,7 @@ def _begin(federation: Federation, spec: ValidatingSpec, outcome: Outcome) -> _P
         result=result.model_dump(mode="json"),
         card=card,
         roster=roster,
-        folds=folds_of(rows, spec.folds, together) if len(sites) > 1 else [],
+        folds=folds if len(sites) > 1 else [],
         notes=notes,
     )
 

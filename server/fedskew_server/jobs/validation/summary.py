@@ -64,6 +64,8 @@ def summarise(
     margins = {INTERCEPT.name: (-margin, margin), SLOPE.name: SLOPE_MARGIN}
     wanted = {s.name: margins[s.name] for s in target.at_new_site() if s.name in margins}
     off = _miscalibrated(series, wanted)
+    for how, names in _off_with_one_class(intervals, margin).items():
+        off[how] = sorted([*off.get(how, []), *names])
     backwards = []
     if ranking.name in pooled:
         backwards = series[ranking.name].outside(ranking.chance or 0, math.inf)[0]
@@ -102,9 +104,15 @@ class _Series:
         """Errors are read from the intervals, which are wider where a site has few rows."""
         given = {name: own[score.name] for name, own in intervals.items() if score.name in own}
         ends = [(found.estimate, found.low, found.high) for found in given.values()]
+        bounded = np.array(ends).reshape(-1, 3)
         with np.errstate(all="ignore"):
-            values, low, high = _unbounded(score, np.array(ends).reshape(-1, 3)).T
+            values, low, high = _unbounded(score, bounded).T
             errors = (high - low) / (2 * _Z)
+            # A score at its bound has no logit, so the middle of its interval stands in for it.
+            middle, perfect = _unbounded(score, bounded[:, 1:].mean(axis=1)), np.isinf(values)
+            inner = np.where(np.isinf(low), high, low)
+            errors = np.where(perfect, np.abs(inner - middle) / _Z, errors)
+            values = np.where(perfect, middle, values)
         known = np.isfinite(values) & np.isfinite(errors) & (errors > 1e-12)
         return cls(score, np.array(list(given))[known].tolist(), values[known], errors[known])
 
@@ -212,6 +220,18 @@ def _miscalibrated(
         for how, sites in zip(words[name], series[name].outside(*margins[name]), strict=True)
         if sites
     }
+
+
+def _off_with_one_class(intervals: Mapping[str, Intervals], margin: float) -> dict[str, list[str]]:
+    """Such a site has no calibration intercept, but the share that it observed has an interval."""
+    off: dict[str, list[str]] = {}
+    for name, own in intervals.items():
+        observed, expected = (own.get(key) for key in _OF_THE_SITE)
+        if observed and expected and INTERCEPT.name not in own and observed.estimate in (0, 1):
+            least, most = logit([observed.low, observed.high]) - logit(expected.estimate)
+            if most < -margin or least > margin:
+                off.setdefault(LEVEL_OFF[int(least > margin)], []).append(name)
+    return off
 
 
 def off_in_words(off: Mapping[str, list[str]]) -> str:

@@ -62,6 +62,9 @@ def _scatter(axes: Axes, x: Scale, y: Scale, trace: Trace) -> Any:
     stroke = _stroke(trace.get("line", {}), marker.get("color", COLOURS[0]))
     if "lines" not in trace["mode"]:
         stroke["linestyle"] = "none"
+    if "text" in trace["mode"]:
+        for text, *place in zip(trace["text"], xs, ys, strict=True):
+            axes.text(place[0], place[1], label(text), va="center", size=9)
     for name in "xy":
         if bars := trace.get(f"error_{name}"):
             # Rounding can leave an estimate a hair outside its interval.
