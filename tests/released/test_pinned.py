@@ -13,11 +13,14 @@ from tests.stored.test_stored import cut_to
 CORRECTED = {
     "images measure": ["summary"],
     "table measure": ["summary"],
-    "images recommend": ["measurement.summary", "reason"],
+    "images recommend": ["measurement.summary"],
     "table recommend": ["measurement.summary"],
 }
 """Sentences in which 0.1.0 called sites alike without a bound, gave no reason for its verdict, or
 took conflicting labels for any odd client. Every number, kind and name must still be equal."""
+
+RACED = ["strategy", "params", "reason", "candidates", "cost", "events"]
+"""A recommendation now races other candidates. These keep their form, and not their values."""
 
 
 def taken_out(result, path):
@@ -25,6 +28,10 @@ def taken_out(result, path):
     for parent in parents:
         result = result[parent]
     return result.pop(key)
+
+
+def keys_of(recommendation):
+    return {(event["kind"], key) for event in recommendation["events"] for key in event["data"]}
 
 
 @pytest.mark.slow
@@ -37,10 +44,14 @@ def test_results_and_events_are_those_of_the_release(released, tmp_path):
     assert len({result.get("model_sha256") for result in old["results"].values()}) > 30
     for name, result in old["results"].items():
         for path in CORRECTED.get(name, []):
-            was, now = taken_out(result, path), taken_out(new[name], path)
-            if path == "reason":
-                assert now == was.replace("odd clients", "conflicting labels")
-            else:
-                assert now[0].startswith("The clients' data differ")
-                assert "alike" not in " ".join(now).replace("to call them alike", "")
+            _, now = taken_out(result, path), taken_out(new[name], path)
+            assert now[0].startswith("The clients' data differ")
+            assert "alike" not in " ".join(now).replace("to call them alike", "")
+        if name.endswith("recommend"):
+            was, now = ({key: of.pop(key) for key in RACED} for of in (result, new[name]))
+            assert [type(value) for value in was.values()] == list(map(type, now.values()))
+            assert was["candidates"][0].keys() <= now["candidates"][0].keys()
+            assert now["candidates"][0]["scores"] and keys_of(was) <= keys_of(now)
+            both = zip(was["candidates"][0]["scores"], now["candidates"][0]["scores"], strict=False)
+            assert all(before == after for before, after in both)  # FedAvg's own run.
         assert cut_to(result, new[name]) == result, name

@@ -7,7 +7,6 @@ import pytest
 
 from fedskew_client.data import find_shards
 from fedskew_client.refusal import Refusal
-from fedskew_common.models.state import State
 from fedskew_common.task.scores import Scores
 from fedskew_server.jobs.recommend.spec import RecommendSpec
 from tests.support import resumed_after, run_in_memory, sites_of
@@ -43,7 +42,7 @@ def script(learner, score):
     def scoring(request, received):
         if request.part != "validation":
             return evaluate(request, received)
-        # A round's candidates share a seed, and FedAvg goes first.
+        # All candidates have the same seed in a round, and FedAvg goes first.
         if (value := score(seeds.count(seeds[-1]) == 1)) is None:
             raise Refusal("it is busy")
         return Scores(rows=ROWS, **{"accuracy": value} if isinstance(value, float) else value)
@@ -90,26 +89,11 @@ def test_with_no_site_in_common_the_race_cannot_tell(tmp_path):
     assert "cannot tell" in result.reason
 
 
-@pytest.mark.parametrize("release", ["this", "0.1.0"])
-def test_a_resumed_race_takes_no_lead_from_uneven_rounds(release, tmp_path, monkeypatch):
-    if release == "0.1.0":
-        load = State.load
-
-        def without_standings(path):
-            state = load(path)
-            return State(state.arrays, forgetting(state.data, "uneven"))
-
-        monkeypatch.setattr(State, "load", without_standings)
+def test_a_resumed_race_takes_no_lead_from_uneven_rounds(tmp_path):
     sites = scripted(tmp_path, hard_site_misses_the_rivals)
     result = resumed_after(26, sites, RecommendSpec(**RUN), tmp_path / "checkpoint")
     assert result.strategy == "fedavg"
     assert {rival.lead for rival in result.candidates[1:]} == {0}
-
-
-def forgetting(data, key):
-    if not isinstance(data, dict):
-        return data
-    return {k: forgetting(value, key) for k, value in data.items() if k != key}
 
 
 def test_the_noise_of_balanced_accuracy_is_that_of_the_rare_class(tmp_path):

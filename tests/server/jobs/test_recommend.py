@@ -37,15 +37,15 @@ def noting(sites, requests):
     return {site.name: note(site.name) for site in sites}
 
 
-def test_without_skew_fedavg_is_kept_within_budget_and_on_validation_rows(tmp_path):
+def test_without_skew_no_rival_is_clearly_ahead_and_the_race_keeps_to_validation_rows(tmp_path):
     _, sites = federation(tmp_path)
     requests = []
     result = run_in_memory(sites, RecommendSpec(**RUN), mods=noting(sites, requests)).result
-    assert (result.strategy, result.params) == ("fedavg", {})
+    assert all(abs(rival.lead) < rival.noise for rival in result.candidates[1:])
     assert "could not tell whether the clients differ" in result.reason
     assert 2 < result.cost <= 3
     rounds = [len(candidate.scores) for candidate in result.candidates]
-    assert min(rounds) < max(rounds) == rounds[0]
+    assert min(rounds) == max(rounds) > 10
     raced = [r for _, r in requests if isinstance(r, Train | Evaluate) and r.setup.job == "train"]
     assert all(request.holdout for request in raced)
     assert {request.part for request in raced if isinstance(request, Evaluate)} == {"validation"}

@@ -18,11 +18,12 @@ def recommendation_sections(result: RecommendResult) -> list[Section]:
         [c.label, len(c.scores), c.scores[-1] if c.scores else None, c.lead, c.noise]
         for c in result.candidates
     ]
-    flags = strategy_flags(result.strategy, result.params)
+    flags = strategy_flags(**result.settled())
+    facts = {"Recommended": result.strategy, "Learning rate": f"{result.lr:g}"}
     header = ["Candidate", "Rounds", "Last score", "Lead on fedavg", "Noise"]
     blocks: list[Block] = [
         Text(result.reason, "lead"),
-        Facts({"Recommended": result.strategy, "Cost in full runs": f"{result.cost:.1f}"}),
+        Facts(facts | {"Cost in full runs": f"{result.cost:.1f}"}),
         Text(flags + " --secure" * result.settings.secure, "code"),
         _race_chart({c.label: c.scores for c in result.candidates}, score),
         Table("Candidates", header, rows),
@@ -46,6 +47,6 @@ def racing(timeline: Timeline) -> list[Section]:
 
 
 def _race_chart(scores: Mapping[str, Sequence[float]], score: Score) -> Figure:
-    note, title = "A line ends where its candidate was dropped.", f"{score.heading} in validation"
+    note, title = "A line ends where its candidate was stopped.", f"{score.heading} in validation"
     chart = by_round("The race", title, scores, note, percent=score.percent)
     return replace(chart, table=replace(chart.table, main=True))

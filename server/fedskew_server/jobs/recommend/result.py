@@ -14,10 +14,11 @@ class Candidate(Report):
     label: str
     strategy: str
     params: Params
+    lr: float
     scores: list[float]
     """For each round that it ran, on the validation rows of the sites that scored all in it."""
     lead: float | None
-    """Over FedAvg, in the last rounds that it ran. Above 0 is better, for any score."""
+    """Over FedAvg, in the last rounds that both ran. Above 0 is better, for any score."""
     noise: float | None
     """The standard error of the lead. For balanced accuracy it is an upper bound."""
     error: str | None
@@ -27,6 +28,8 @@ class Candidate(Report):
 class RecommendResult(Result):
     strategy: str
     params: Params
+    lr: float
+    """The sites' learning rate to train with."""
     score: str
     """What the candidates were compared by."""
     reason: str
@@ -39,11 +42,15 @@ class RecommendResult(Result):
 
     def settled(self) -> dict[str, Any]:
         """The settings of a training that it chose."""
-        return {"strategy": self.strategy, "params": dict(self.params), "lr": self.settings.lr}
+        return {"strategy": self.strategy, "params": dict(self.params), "lr": self.lr}
 
     @model_validator(mode="before")
     @classmethod
     def _as_stored_by_the_first_release(cls, values: Any) -> Any:
-        if isinstance(values, dict) and "score" not in values:
-            return values | {"score": values.get("settings", {}).get("score")}
-        return values
+        """It named no score, and raced all candidates at the job's own learning rate."""
+        if not isinstance(values, dict) or "lr" in values:
+            return values
+        settings = values.get("settings", {})
+        rate = {"lr": settings.get("lr")}
+        candidates = [rate | candidate for candidate in values.get("candidates", [])]
+        return {"score": settings.get("score")} | rate | values | {"candidates": candidates}

@@ -1,49 +1,101 @@
-"""Which strategies are worth racing, given the kind of skew."""
+"""Which candidates are worth racing, given the kind of skew and how FedAvg's run begins."""
 
-from fedskew_common.base.names import join_names
+from fedskew_common.base.names import join_names, split_names
 from fedskew_common.base.schema import Schema
 from fedskew_common.masking.protocol import LEAST_SITES
 from fedskew_common.models.weights import Layout
 from fedskew_common.queries.training import Params
 from fedskew_common.task.schema import Task
 from fedskew_server.jobs.measure.result import MeasureResult
+from fedskew_server.jobs.recommend.spec import RecommendSpec
 from fedskew_server.strategies import find_strategy
 
-MOST_RIVALS = 4
+MOST_PER_SITE_RIVALS = 4
 
 
 class Entry(Schema):
     strategy: str
     params: Params = {}
+    lr: float | None = None
+    """None for the job's own."""
+
+    @property
+    def excluded(self) -> list[str]:
+        return split_names(str(self.params.get("exclude", "")))
 
     @property
     def label(self) -> str:
-        return self.strategy + (" without outliers" if "exclude" in self.params else "")
+        rate = f" at {self.lr:g}" if self.lr else ""
+        return self.strategy + rate + " without outliers" * bool(self.excluded)
+
+    def without(self, clients: list[str]) -> "Entry":
+        if not clients:
+            return self
+        return self.model_copy(update={"params": self.params | {"exclude": join_names(clients)}})
 
 
 BASELINE = Entry(strategy="fedavg")
 
-# Most promising first. Momentum and a longer server step help any run that is short of rounds.
-_REMEDIES = {
-    "label": ["scaffold", "fedlc", "fedavgm", "fedprox"],
-    "feature": ["scaffold", "fedavgm", "fedprox"],
-    "quantity": ["fedavgm", "fednova"],
-    "none": ["fedavgm", "fedopt", "fedyogi"],
+_RATES = {
+    "sgd": {-2: 0.001, -1: 0.003, 0: 0.01, 1: 0.03, 2: 0.1},
+    "adam": {-2: 0.0001, -1: 0.0003, 0: 0.001, 1: 0.003, 2: 0.01},
 }
+"""By how many steps they are above the optimizer's usual one."""
+
+# Most promising first: a strategy, and the step of its rate. None stands for the job's own rate.
+_Plan = list[tuple[str, int | None]]
+_IF_SHORT_OF_ROUNDS: _Plan = [
+    *(("fedavgm", 1), ("scaffold", 1), ("fedmedian", None), ("fedlc", 1), ("fedavgm", 0)),
+    *(("fedavg", None), ("fedavgm", 2), ("fedavg", 1), ("scaffold", 0)),
+]
+_IF_SETTLED: _Plan = [
+    *(("fedavg", None), ("scaffold", 0), ("fedmedian", None), ("fedavg", -1), ("fedavgm", 0)),
+    *(("fedavg", 1), ("scaffold", 1)),
+]
+_AT_LAST: _Plan = [(name, None) for name in ("fedyogi", "fedadagrad", "fednova", "fedprox")]
+_REMEDY_FOR = {"fedlc": "label", "fednova": "quantity"}
 
 
-def single_model_rivals(measured: MeasureResult, task: Task) -> list[Entry]:
-    kinds = {*measured.kinds, *measured.undecided, "none"}
-    names = dict.fromkeys(name for kind in _REMEDIES if kind in kinds for name in _REMEDIES[kind])
-    rivals = [Entry(strategy=name) for name in names if not find_strategy(name).objection(task)]
-    # The median needs each update, and a sum with and without a site would show that site's.
-    if measured.outliers and not measured.settings.secure:
-        without: Params = {"exclude": join_names(measured.outliers)}
-        leaving_out = [
-            Entry(strategy=name, params=without) for name in ("fedavg", rivals[0].strategy)
-        ]
-        rivals = [*leaving_out, Entry(strategy="fedmedian"), *rivals]
-    return rivals[:MOST_RIVALS]
+def suspects(measured: MeasureResult) -> list[str]:
+    """The odd clients. Several that are wrong in one way show as a group apart from a majority."""
+    largest = max(measured.groups, key=len, default=[])
+    others = sorted(name for group in measured.groups if group != largest for name in group)
+    return measured.outliers or (others if len(others) < len(largest) else [])
+
+
+class Shortlist:
+    """Of the candidates that give one model for all."""
+
+    def __init__(self, spec: RecommendSpec, measured: MeasureResult, task: Task) -> None:
+        self._spec, self._measured, self._task = spec, measured, task
+        self._rates = _RATES[spec.optimizer]
+        # A sum with and without a site would show that site's update.
+        self.leaving_out = [] if spec.secure else suspects(measured)
+
+    def entries(self, short_of_rounds: bool) -> list[Entry]:
+        plan = [*(_IF_SHORT_OF_ROUNDS if short_of_rounds else _IF_SETTLED), *_AT_LAST]
+        entries = (self._entry(name, step) for name, step in plan if self._suits(name))
+        return list({entry.label: entry for entry in entries}.values())
+
+    def at_next_rate(self, entry: Entry, direction: int) -> Entry:
+        """One step up or down, or the same entry where there is no such step."""
+        steps = {rate: step for step, rate in self._rates.items()}
+        step = steps.get(entry.lr or self._spec.lr)
+        if step is None or step + direction not in self._rates:
+            return entry
+        return self._entry(entry.strategy, step + direction).without(entry.excluded)
+
+    def _entry(self, strategy: str, step: int | None) -> Entry:
+        rate = self._spec.lr if step is None or not self._spec.tunes_lr else self._rates[step]
+        return Entry(strategy=strategy, lr=None if rate == self._spec.lr else rate)
+
+    def _suits(self, name: str) -> bool:
+        strategy, measured = find_strategy(name), self._measured
+        if strategy.objection(self._task) or (self._spec.secure and not strategy.maskable()):
+            return False
+        if strategy.robust_from:
+            return bool(suspects(measured) or measured.conflicts)
+        return _REMEDY_FOR.get(name) in (None, *measured.kinds, *measured.undecided)
 
 
 def per_site_rivals(measured: MeasureResult, layout: Layout, fraction: float = 1) -> list[Entry]:
@@ -53,7 +105,7 @@ def per_site_rivals(measured: MeasureResult, layout: Layout, fraction: float = 1
     maskable = fraction == 1 and all(len(group) >= LEAST_SITES for group in measured.groups)
     if len(measured.groups) > 1 and (maskable or not measured.settings.secure):
         rivals.insert(0, Entry(strategy="clustered", params={"groups": groups_param(measured)}))
-    return rivals[:MOST_RIVALS]
+    return rivals[:MOST_PER_SITE_RIVALS]
 
 
 def groups_param(measured: MeasureResult) -> str:

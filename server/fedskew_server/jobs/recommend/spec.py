@@ -11,3 +11,8 @@ class RecommendSpec(RoundsSpec):
     main = ("rounds", "epochs", "score", "budget", "per_site", "model")
 
     kind: Literal["recommend"] = "recommend"
+
+    @property
+    def tunes_lr(self) -> bool:
+        """A stored spec cannot tell a default from a given value, so any other rate was given."""
+        return not self.keep_lr and self.lr == RoundsSpec.model_fields["lr"].default

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, model_validator
 
-from fedskew_common.base.schema import Word
+from fedskew_common.base.schema import Word, added
 from fedskew_common.queries.training import Params
 from fedskew_server.jobs.spec import TREES, ModelSpec, ScoringSpec, Typed
 from fedskew_server.jobs.train.private.spec import PrivateSpec
@@ -39,6 +39,8 @@ class RoundsSpec(ModelSpec):
     """What a recommendation may cost, in full runs."""
     per_site: bool = False
     """Recommend among strategies that give sites different models."""
+    keep_lr: bool = added(False, title="Keep the learning rate")
+    """A recommendation tunes the learning rate if that is at its default. This keeps it there."""
 
 
 class TrainSpec(PrivateSpec, ValidatingSpec, ScoringSpec, RoundsSpec):
@@ -68,7 +70,7 @@ class TrainSpec(PrivateSpec, ValidatingSpec, ScoringSpec, RoundsSpec):
         return f"{self.title}, {self.method}"
 
 
-def strategy_flags(strategy: str, params: Params) -> str:
+def strategy_flags(strategy: str, params: Params, lr: float) -> str:
     """What to give `fedskew train`, quoted for a shell."""
     pairs = [word for key, value in params.items() for word in ("--param", f"{key}={value}")]
-    return shlex.join(["--strategy", strategy, *pairs])
+    return shlex.join(["--strategy", strategy, *pairs, "--lr", str(lr)])

@@ -27,6 +27,7 @@ _WHY_NOT = {
         "strategy",
         "fraction",
         "per_site",
+        "keep_lr",
     ),
     "their sums must arrive exactly": ("compression", "topk_share"),
     "they are grown from nothing": ("start",),
