@@ -128,7 +128,7 @@ def test_the_wire_holds_what_inspect_shows_and_no_small_count(
         bodies[reply.metadata.message_type].append(json.loads(reply.content["body"]["json"]))
     assert {kind: set(sent[0]) for kind, sent in bodies.items()} == {
         "query.outline": DESCRIPTION - {"model", "layout"},
-        "query.profile": {"distributions", "curve", "min_cell", "fixes"},
+        "query.profile": {"distributions", "curve", "min_cell", "fixes", "unlabelled"},
         "query.gradient": {"loss", "gradient", "intercepts"},
         "query.residuals": {"outcomes"},
     }

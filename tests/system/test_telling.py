@@ -102,7 +102,7 @@ def test_a_site_that_is_no_origin_is_not_called_missing(coordinator, clients, sh
             b'{"kind": "measure", "origins": "x"}',
             "measure.origins: must be 'all' or a whole number",
         ),
-        (b'{"kind": "fly"}', "'kind' must be one of 'measure', "),
+        (b'{"kind": "fly"}', "'kind' must be one of 'study', 'measure', "),
         (b"{}", "'kind' must be given"),
         *((bad, "The body must be one JSON object") for bad in (b"", b"[]", b"{'a'}", b'"\xff"')),
         pytest.param(b"[" * 100_000, "The body must be one JSON object", id="deep"),

@@ -18,6 +18,8 @@ def profile_in_words(profile: Profile, task: Task) -> dict[str, str]:
     if curve := profile.curve:
         points = zip(curve.times, curve.survival, strict=True)
         said["(survival)"] = ", ".join(f"{share:.0%} at {time:g}" for time, share in points)
+    if profile.unlabelled:
+        said["(rows with no label)"] = f"{profile.unlabelled:,}"
     if profile.fixes:
         said["(fixes)"] = "; ".join(map(str, profile.fixes))
     return said
