@@ -1,95 +1,124 @@
-"""How much accuracy a recommendation gives up, against the best candidate in full runs.
+"""How much a recommendation gives up, against the best choice in full runs on other seeds.
 
-    python -m benchmarks.regret [RACE_SEED]
+    python -m benchmarks.regret DATA CACHE [BUDGET]
 
-The race sees one seed. Its candidates, and the paper's choice, then run in full on two others.
+DATA holds the real data sets, and CACHE keeps the full runs for the next time.
 """
 
-import statistics
 import sys
 import tempfile
+from dataclasses import dataclass
 from pathlib import Path
+from statistics import mean
 
 import numpy as np
-from sklearn.datasets import load_breast_cancer, load_digits
+import torch
 
-from fedskew import RecommendSpec, TrainSpec
-from fedskew.lab.partition.folder import partition
-from fedskew_client.data import find_shards
-from fedskew_common.base.names import join_names
-from fedskew_common.stats.skew.metrics import PAPER_HIGH, PAPER_LOW
-from tests.support import run_in_memory, sites_of
+from benchmarks.regret_federations import CASES
+from benchmarks.regret_runs import DEFAULTS, TUNED, Choice, Runs
+from fedskew import RecommendSpec
 
-RUN = {"rounds": 20, "epochs": 5}
-SPLITS = {
-    "none": {"scheme": "iid"},
-    "label, alpha 0.1": {"alpha": 0.1},
-    "label, 2 classes each": {"scheme": "labels", "labels": 2},
-    "quantity": {"scheme": "quantity", "alpha": 0.5},
-    "feature, 4 rotations": {"scheme": "rotation", "rotations": 4},
-    "feature, noise": {"scheme": "noise", "noise": 1.0},
-    "outlier, 2 corrupted": {"scheme": "corrupt", "corrupted": 2},
-}
-FEDERATIONS = [
-    *(("digits", split) for split in SPLITS if split != "feature, noise"),
-    *(
-        ("digits table", split)
-        for split in ("label, 2 classes each", "feature, noise", "outlier, 2 corrupted")
-    ),
-    *(("breast cancer", split) for split in ("none", "label, alpha 0.1", "quantity")),
-]
-TABLES = {"digits table": load_digits, "breast cancer": load_breast_cancer}
+DRAW = 2
+"""Of the federations' rows. The race was developed on draw 1."""
+RACE_SEEDS = (13, 14)
 
 
-def papers_choice(dataskew):
-    return "fedavg" if dataskew < PAPER_LOW else "fedmedian" if dataskew < PAPER_HIGH else "fedprox"
+@dataclass
+class Judged:
+    name: str
+    score: str
+    points: dict[Choice, np.ndarray]
+    """By seed, and higher is better. A run that fails scores as the model that knows nothing."""
+    blind: float
+    chosen: list[Choice]
+    costs: list[float]
+
+    def best(self):
+        return max(self.points, key=lambda choice: self.points[choice].mean())
+
+    def regret(self, choice):
+        return self.points[self.best()].mean() - self.points[choice].mean()
+
+    def own_regret(self):
+        return mean(map(self.regret, self.chosen))
+
+    def best_of_one_seed_on_the_other(self):
+        """What trying every choice gives, without the luck of the seed that it was picked on."""
+        picks = [max(self.points, key=lambda choice: self.points[choice][seed]) for seed in (0, 1)]
+        return mean(self.points[pick][1 - seed] for seed, pick in enumerate(picks))
 
 
-def judge(data, split, seed, folder):
-    source = data
-    if data in TABLES:
-        x, y = TABLES[data](return_X_y=True)
-        np.savez(source := folder / "table.npz", x=x.astype(np.float32), y=y)
-    manifest = partition(source, folder / "shards", seed=seed, **SPLITS[split])
-    sites, accuracies = sites_of(find_shards(folder / "shards"), folder), {}
+def judge(name, runs, raced):
+    # An error counts in percent of the error of knowing nothing.
+    unit = -100 / runs.knowing_nothing() if runs.case.score == "mae" else 100
+    blind = runs.knowing_nothing()
+    points = {
+        choice: unit * np.array([blind if s is None else s for s in runs.scores(choice)])
+        for choice in (*runs.choices(), *(choice for choice, _ in raced))
+    }
+    chosen, costs = zip(*raced, strict=True)
+    return Judged(name, runs.case.score, points, unit * blind, list(chosen), list(costs))
 
-    def accuracy(strategy, params):
-        key = strategy, params.get("exclude")
-        if key not in accuracies:
-            specs = [
-                TrainSpec(strategy=strategy, params=params, seed=seed + n, **RUN)
-                for n in (100, 200)
-            ]
-            accuracies[key] = 100 * statistics.mean(
-                run_in_memory(sites, s).result.accuracy for s in specs
-            )
-        return accuracies[key]
 
-    raced = run_in_memory(sites, RecommendSpec(seed=seed, **RUN)).result
-    paper = accuracy(papers_choice(raced.measurement.dataskew), {})
-    best = max(paper, *(accuracy(c.strategy, c.params) for c in raced.candidates if not c.error))
-    chosen = accuracy(raced.strategy, raced.params)
-    regrets = [best - chosen, best - accuracy("fedavg", {}), best - paper]
-    label = raced.strategy + " without outliers" * ("exclude" in raced.params)
-    print(
-        f"| {data} | {split} | {label} | {best:.1f} |",
-        *(f"{v:.1f} |" for v in (*regrets, raced.cost)),
+def recommended(runs, seed, budget):
+    result = runs.job(RecommendSpec, seed=seed, budget=budget)
+    return Choice(result.strategy, result.lr, result.params.get("exclude", "")), result.cost
+
+
+def row(*cells):
+    print("|", " | ".join(f"{c:.1f}" if isinstance(c, float) else str(c) for c in cells), "|")
+
+
+def report(everything):
+    classes = [judged for judged in everything if judged.score == "accuracy"]
+
+    def mean_regret(choice):
+        return mean(judged.regret(choice) for judged in classes)
+
+    fixed, pair = min(DEFAULTS, key=mean_regret), min(TUNED, key=mean_regret)
+    row(
+        "Federation", "Knowing nothing", "Best", "Best choice", "Recommended", "Regret", fixed, pair
     )
-    if manifest.corrupted:
-        without = accuracy("fedavg", {"exclude": join_names(manifest.corrupted)})
-        print(f"  recommended {chosen:.1f}; FedAvg without the corrupted clients {without:.1f}")
-    print(
-        "  ",
-        {k[0] + "-x" * bool(k[1]): round(v, 1) for k, v in accuracies.items()},
-        file=sys.stderr,
-    )
-    return [*regrets, raced.cost]
+    for j in everything:
+        chosen = "; ".join(map(str, dict.fromkeys(j.chosen)))
+        scores = abs(j.blind), abs(j.points[j.best()].mean())
+        row(j.name, *scores, j.best(), chosen, j.own_regret(), j.regret(fixed), j.regret(pair))
+    print()
+    row("Choice", "Mean regret", "Worst regret")
+    regrets = {
+        "recommend": [j.own_regret() for j in classes],
+        "the best on one seed, scored on the other": [
+            j.points[j.best()].mean() - j.best_of_one_seed_on_the_other() for j in classes
+        ],
+        **{
+            choice: [j.regret(choice) for j in classes]
+            for choice in sorted({*DEFAULTS, *TUNED}, key=mean_regret)
+        },
+        "the majority class": [j.points[j.best()].mean() - j.blind for j in classes],
+    }
+    for name, values in regrets.items():
+        row(name, f"{mean(values):.2f}", max(values))
+    for choice in fixed, pair:
+        gains = np.array(regrets[choice]) - regrets["recommend"]
+        error = gains.std(ddof=1) / len(gains) ** 0.5
+        print(f"Gain on {choice}: {gains.mean():.2f}, with a standard error of {error:.2f}")
+    costs = [cost for judged in everything for cost in judged.costs]
+    print(f"Cost in full runs: {mean(costs):.1f} ({min(costs):.1f} to {max(costs):.1f})")
+
+
+def main(data, cache, budget=3):
+    torch.set_num_threads(1)
+    Path(cache).mkdir(parents=True, exist_ok=True)
+    everything = []
+    for name, case in CASES.items():
+        with tempfile.TemporaryDirectory() as scratch:
+            sites = case.sites(Path(data), Path(scratch), DRAW)
+            runs = Runs(case, sites, Path(cache, f"{DRAW} {name}.json"))
+            raced = [recommended(runs, seed, float(budget)) for seed in RACE_SEEDS]
+            everything.append(judge(name, runs, raced))
+            print(name, raced, file=sys.stderr, flush=True)
+    report(everything)
 
 
 if __name__ == "__main__":
-    print("| Data | Skew | Recommended | Best | Regret | FedAvg's | The paper's | Cost |")
-    rows = []
-    for data, split in FEDERATIONS:
-        with tempfile.TemporaryDirectory() as scratch:
-            rows.append(judge(data, split, int(sys.argv[1]) if sys.argv[1:] else 1, Path(scratch)))
-    print("| Mean | | | |", *(f"{value:.2f} |" for value in np.mean(rows, axis=0)))
+    main(*sys.argv[1:])

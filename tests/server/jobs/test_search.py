@@ -90,6 +90,12 @@ def test_a_run_is_short_of_rounds_while_its_loss_falls_fast_or_ever_faster(losse
     assert is_short_of_rounds(losses) == short
 
 
+def test_a_flat_loss_is_short_of_rounds_only_where_it_is_that_of_a_guess():
+    flat = [2.302, 2.3012, 2.301, 2.3011, 2.3017]
+    assert is_short_of_rounds(flat, classes=10)
+    assert not is_short_of_rounds(flat, classes=100)
+
+
 @slow
 def test_a_slow_starter_runs_to_the_end_and_leads_to_a_higher_rate(tmp_path):
     def late(number):

@@ -17,12 +17,16 @@ PILOT = 0.4
 PILOT_BUDGET = 0.25
 STILL_FALLING = 0.15
 """The share of its loss that a run short of rounds loses as its rounds double."""
+STILL_GUESSING = 0.03
+"""How near a run that has not begun to learn is to the loss of an even guess."""
 PAST_ITS_BEST = 0.02
 """The share by which the loss of a run that overfits ends above its lowest."""
 
 
-def is_short_of_rounds(losses: list[float]) -> bool:
-    """Whether the loss still falls fast, or has only begun to fall."""
+def is_short_of_rounds(losses: list[float], classes: int = 0) -> bool:
+    """Whether the loss still falls fast, has only begun to fall, or is still that of a guess."""
+    if losses and classes and math.isclose(losses[-1], math.log(classes), rel_tol=STILL_GUESSING):
+        return True
     if len(losses) < 2 or min(losses) <= 0:
         return False
     half = len(losses) // 2
@@ -33,7 +37,8 @@ def is_short_of_rounds(losses: list[float]) -> bool:
 
 
 class Search:
-    def __init__(self, race: Race, shortlist: Shortlist, rounds: int) -> None:
+    def __init__(self, race: Race, shortlist: Shortlist, rounds: int, classes: int) -> None:
+        self._classes = classes
         self._race, self._shortlist, self._rounds = race, shortlist, rounds
         self._standings = race.standings
         self._done: list[Entry] = []
@@ -42,9 +47,8 @@ class Search:
         race = self._race
         pilot = max(min(math.ceil(PILOT * self._rounds), race.reach([BASELINE], PILOT_BUDGET)), 1)
         yield from race.advance([BASELINE], pilot)
-        short = is_short_of_rounds(
-            self._standings.losses(BASELINE.label, self._shortlist.leaving_out)
-        )
+        losses = self._standings.losses(BASELINE.label, self._shortlist.leaving_out)
+        short = is_short_of_rounds(losses, self._classes)
         listed = self._shortlist.entries(short)
         yield from race.announce([entry for entry in self._waiting(listed) if entry != BASELINE])
         # Where the budget has no room for two whole runs, all stop at the same earlier round.
