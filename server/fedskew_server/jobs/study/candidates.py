@@ -91,7 +91,7 @@ class Regression(Candidate):
         return FitSpec(**self._shared, **more, keep_incomplete=True, ridge="auto")
 
     def work(self, fits: int) -> Work:
-        return work_of(13, len(self.roster.sites), fits=fits)
+        return work_of(25, len(self.roster.sites), fits=fits)
 
     def rivalry(self, made: FitSpec | TrainSpec) -> Rivalry:
         return Rivalry(federated=lambda view, job: fit_to_training_rows(view, self.spec(), job))
@@ -129,7 +129,7 @@ class Network(Candidate):
 
     def work(self, fits: int) -> Work:
         rounds, steps = self.study.rounds, self._training["epochs"] * self.steps_an_epoch
-        return work_of(3 * rounds + 6, len(self.roster.sites), rounds * steps, fits)
+        return work_of(2 * rounds + 8, len(self.roster.sites), rounds * steps, fits)
 
     def rivalry(self, made: FitSpec | TrainSpec) -> Rivalry:
         assert isinstance(made, TrainSpec)

@@ -19,8 +19,8 @@ class Work:
 
 
 def work_of(exchanges: float, sites: int, steps: float = 0, fits: int = 1) -> Work:
-    """One site's answer takes about as long as five steps of a small network."""
-    return Work(fits * (exchanges * sites + steps / 5), fits)
+    """One site's answer takes about as long as ten steps of a small network."""
+    return Work(fits * (exchanges * sites + steps / 10), fits)
 
 
 class Pace:

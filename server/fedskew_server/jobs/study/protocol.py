@@ -153,6 +153,6 @@ class _Study:
         fits = 1 + min(self._validation.get("folds", 0), sites)
         for candidate in self._candidates:
             if isinstance(candidate, Network):
-                plan["race"] = replace(candidate.work(3), fits=1)
+                plan["race"] = replace(candidate.work(2), fits=1)
             plan[candidate.name] = candidate.work(fits)
         plan |= {"rival": self._candidates[0].work(1), "worth": work_of(10, sites)}
