@@ -11,7 +11,8 @@ from fedskew_server.pages.blocks import Block, Section, Table, Text
 
 def rows_section(result: StudyResult) -> Section:
     chosen, behind = result.choice, result.models.get("model", [])
-    scored = chosen.validation.by_client if chosen and chosen.validation else {}
+    asked = chosen.validation.by_client if chosen and chosen.validation else {}
+    scored = {name: s for name, s in asked.items() if result.score_kinds[0].of(s) is not None}
     unlabelled = result.explain.unlabelled if result.explain else {}
     fits_all = bool(chosen and isinstance(chosen.result, FitResult))
     counts = {}
