@@ -57,6 +57,7 @@ def test_the_demo_finds_its_fault_and_the_command_that_it_prints_mends_it(tmp_pa
 def test_a_local_study_that_is_killed_goes_on_to_the_same_report(tmp_path):
     write_hospitals(tmp_path / "sites", 1)
     flags = ["study", "--shards", "sites", "--label", LABEL, "--ignore", "sex", *QUICK]
+    flags += ["--candidates", "regression,trees"]
     command(tmp_path, *flags, "--out", "whole")
     for stop, step in (
         (signal.SIGINT, "Regression: Validated 1"),
