@@ -6,6 +6,7 @@ from typing import Any
 
 from fedskew_common.queries.base import Query
 from fedskew_server.federation.federation import Federation
+from fedskew_server.federation.roster import NO_MODEL
 from fedskew_server.jobs.explain.protocol import explain
 from fedskew_server.jobs.explain.result import ExplainResult
 from fedskew_server.jobs.explain.spec import ExplainSpec
@@ -87,7 +88,7 @@ class _Study:
         made = chosen.result if chosen else None
         result = StudyResult(
             job=job,
-            model=made.model if made else "none",
+            model=made.model if made else NO_MODEL,
             target=task.target,
             label=task.label,
             clients=dict(sorted(clients.items())),

@@ -93,8 +93,8 @@ def _compare(
     }
     replies = _of_all_willing(federation, calls)
     by_client = {name: _gain(score, reply) for name, reply in sorted(replies.items())}
-    notes = []
-    if lacking := [name for name in by_client if name not in sites_behind(made)]:
+    notes, behind = [], sites_behind(made)
+    if lacking := [name for name in by_client if name not in behind]:
         notes.append(
             f"The federated model in this comparison has none of the rows of {in_words(lacking)}."
             " That may understate the gain."
